@@ -1,0 +1,1 @@
+"""Custom tokenizers for vLLM and TensorRT-LLM."""
