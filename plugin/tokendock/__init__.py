@@ -1,1 +1,18 @@
 """Custom tokenizers for vLLM and TensorRT-LLM."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # Importing typing alone would triple the cost of importing this package.
+if TYPE_CHECKING:
+    from tokendock.formats import load
+    from tokendock.text.grammar import tokenizer_info
+
+__all__ = ["load", "tokenizer_info"]
+
+_HOMES = {"load": "tokendock.formats", "tokenizer_info": "tokendock.text.grammar"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,150 @@
+"""A model's files, in a folder or on the hub. Only the files that are read get downloaded."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from tokendock.errors import LoadError
+
+Shape = TypeVar("Shape")
+
+HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_download")
+MAX_FILE_BYTES = 256 * 2**20
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_NEVER_A_VOCABULARY = (
+    *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".onnx_data", ".h5"),
+    *(".msgpack", ".ot", ".tflite", ".mlmodel", ".engine", ".npy", ".npz", ".pkl", ".parquet"),
+    *(".json", ".jinja", ".py", ".md", ".yaml", ".yml", ".csv", ".png", ".jpg", ".gif", ".pdf"),
+    *(".mp4", ".wav", ".zip", ".gz", ".tar", ".nemo"),
+)
+
+
+class ModelFiles:
+    def __init__(self, source: str | os.PathLike[str], subfolder: str = "", **hub: Any) -> None:
+        """`hub` takes the `HUB_OPTIONS`, as `huggingface_hub.hf_hub_download` does."""
+        self.source = os.fspath(source)
+        self._subfolder = subfolder or ""
+        self._hub = hub
+        folder = Path(self.source).expanduser()
+        self._folder = folder / self._subfolder if folder.is_dir() else None
+        if folder.is_file():
+            raise LoadError(f"{self.source} is a file. Give the model's folder or hub id.")
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The size of each file at the top of the model's folder."""
+        if self._folder is None and (listing := self._hub_listing()) is not None:
+            return listing
+        assert self._folder is not None
+        try:
+            paths = sorted(self._folder.iterdir())
+        except OSError as error:
+            raise LoadError(f"{self._folder}: {error.strerror}") from error
+        return {path.name: path.stat().st_size for path in paths if path.is_file()}
+
+    def _hub_listing(self) -> dict[str, int] | None:
+        """None when the hub is out of reach, and its cache serves as the folder."""
+        import huggingface_hub
+
+        reason: Exception | str = "local_files_only is set"
+        if not self._hub.get("local_files_only"):
+            try:
+                repo = huggingface_hub.model_info(
+                    self.source,
+                    revision=self._hub.get("revision"),
+                    token=self._hub.get("token"),
+                    files_metadata=True,
+                )
+                paths = {Path(file.rfilename): file.size or 0 for file in repo.siblings or ()}
+                here = Path(self._subfolder)
+                return {path.name: size for path, size in paths.items() if path.parent == here}
+            except Exception as error:  # Its HTTP library, and so its errors, vary by version.
+                reason = error
+        try:
+            cached = huggingface_hub.snapshot_download(
+                self.source,
+                revision=self._hub.get("revision"),
+                cache_dir=self._hub.get("cache_dir"),
+                local_files_only=True,
+                allow_patterns=[],
+            )
+        except (OSError, ValueError):
+            raise LoadError(
+                f"{self.source} is not a folder, and not a model that the hub or its cache has: "
+                f"{reason}"
+            ) from None
+        self._folder = Path(cached) / self._subfolder
+        return None
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.sizes
+
+    def possible_vocabularies(self) -> list[str]:
+        """The files worth looking into for a vocabulary that may have any name."""
+        return [
+            name
+            for name, size in self.sizes.items()
+            if size <= MAX_FILE_BYTES
+            and not name.startswith(".")
+            and not name.lower().endswith(_NEVER_A_VOCABULARY)
+        ]
+
+    def error(self, name: str, problem: str) -> LoadError:
+        return LoadError(f"{Path(self.source, self._subfolder, name)}: {problem}")
+
+    def path(self, name: str) -> Path:
+        if name not in self:
+            raise self.error(name, "the file is missing.")
+        if self.sizes[name] > MAX_FILE_BYTES:
+            raise self.error(name, f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        if self._folder is not None:
+            return self._folder / name
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.source, name, subfolder=self._subfolder, **self._hub))
+        except Exception as error:
+            raise self.error(name, f"the download failed: {error}") from error
+
+    def head(self, name: str, count: int = -1) -> bytes:
+        """The first `count` bytes, whatever they are."""
+        try:
+            with self.path(name).open("rb") as file:
+                return file.read(count)
+        except OSError as error:
+            raise self.error(name, f"cannot be read: {error.strerror}.") from error
+
+    def read_bytes(self, name: str) -> bytes:
+        data = self.head(name)
+        if not data:
+            raise self.error(name, "the file is empty. Download it again.")
+        if data.startswith(_LFS_POINTER):
+            raise self.error(name, "this is a Git LFS pointer, not the file. Run `git lfs pull`.")
+        return data
+
+    def read_text(self, name: str) -> str:
+        try:
+            return self.read_bytes(name).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise self.error(name, f"not UTF-8 text, or truncated: {error}.") from error
+
+    def read_json(self, name: str) -> Any:
+        text = self.read_text(name)
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self.error(name, f"not valid JSON, or truncated: {error}.") from error
+
+    def read_as(self, name: str, shape: type[Shape]) -> Shape:
+        """Reads JSON as a type that pydantic knows. An error names the file and the field."""
+        content = self.read_json(name)
+        try:
+            return TypeAdapter(shape).validate_python(content)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"])) or "the top level"
+            raise self.error(name, f"{field}: {first['msg']}.") from error

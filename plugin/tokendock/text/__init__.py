@@ -1,0 +1,1 @@
+"""What all formats share: the tokenizer, token bytes, grammar vocabularies and streaming."""
