@@ -1,0 +1,1 @@
+"""The mask: rules compiled into tables, and the kernels that apply them."""

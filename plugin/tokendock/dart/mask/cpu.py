@@ -1,0 +1,182 @@
+"""The CPU kernels. They index without bounds checks, so their callers check shapes."""
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from tokendock.dart.mask.layout import (
+    ALLOW_PLANE,
+    COUNTERS,
+    ENABLED_PLANE,
+    FINISH,
+    FINISH_AT,
+    GENERAL_TAGS,
+    GROUP_BITS,
+    IS_GENERAL,
+    LENGTH,
+    MAX_COUNT,
+    MAX_TAGS,
+    MEMBER_COUNT,
+    MIN_TAGS,
+    POSITION,
+    PROMPT_LENGTH,
+    SECTION_TAGS,
+    STAY,
+    UNMASKED,
+    Tables,
+)
+from tokendock.dart.mask.simd import write_masked
+from tokendock.dart.options import MAX_GROUP_MEMBERS
+
+kernel = njit(cache=True, nogil=True)
+# Without reference counts, which would otherwise be an atomic operation per array per call.
+part = njit(cache=True, _nrt=False)
+
+
+@part
+def _accept(tables: Tables, state: np.ndarray, token: int) -> None:
+    position = state[POSITION]
+    if position == UNMASKED:
+        return
+    state[LENGTH] += 1
+    if 0 <= token < len(tables.token_class):
+        move = tables.moves[position, tables.token_class[token]]
+        if move != STAY:
+            position = move
+            state[SECTION_TAGS] = 0
+        if tables.listed[position, token >> 5] >> (token & 31) & 1:
+            state[SECTION_TAGS] += 1
+            if state[LENGTH] > state[PROMPT_LENGTH]:
+                state[GENERAL_TAGS] += tables.limits[position, IS_GENERAL]
+        state[COUNTERS + (token >> 5)] &= ~(1 << (token & 31))
+        for edit in range(tables.edit_starts[token], tables.edit_starts[token + 1]):
+            offset = tables.edits[edit, 0]
+            state[offset] = (state[offset] | tables.edits[edit, 1]) & tables.edits[edit, 2]
+        if state[MEMBER_COUNT]:
+            _close_groups(state, token)
+    state[POSITION] = FINISH if state[LENGTH] >= state[FINISH_AT] else position
+
+
+@part
+def _close_groups(state: np.ndarray, token: int) -> None:
+    members = state[len(state) - MAX_GROUP_MEMBERS :][: state[MEMBER_COUNT]]
+    group_mask = (1 << GROUP_BITS) - 1
+    hit = 0
+    for at in range(len(members)):
+        hit |= np.int64(members[at] >> GROUP_BITS == token) << (members[at] & group_mask)
+    if hit:
+        for member in members:
+            if hit >> (member & group_mask) & 1:
+                tag = member >> GROUP_BITS
+                state[COUNTERS + (tag >> 5)] &= ~(1 << (tag & 31))
+
+
+@part
+def _fill(tables: Tables, state: np.ndarray, width: int, out: np.ndarray) -> None:
+    """Writes the bitset of the allowed tokens."""
+    position, words = state[POSITION], tables.listed.shape[1]
+    limits, listed, exits = tables.limits[position], tables.listed[position], tables.exits[position]
+    general = limits[IS_GENERAL]
+    full = state[SECTION_TAGS] >= limits[MAX_COUNT] or (
+        general and state[GENERAL_TAGS] >= state[MAX_TAGS]
+    )
+    unused = state[COUNTERS:]
+    enabled = state[COUNTERS + limits[ENABLED_PLANE] * words :]
+    allowed = state[COUNTERS + general * state[ALLOW_PLANE] * words :]
+    room = np.int32(0 if full else -1)
+    count = min(words, len(out))
+    for word in range(count):
+        out[word] = listed[word] & unused[word] & enabled[word] & allowed[word] & room | exits[word]
+    out[count:] = 0
+
+    if general and state[GENERAL_TAGS] < state[MIN_TAGS]:
+        for word in range(min(count, (width + 31) >> 5)):
+            within_width = (1 << min(32, width - word * 32)) - 1
+            if out[word] & ~exits[word] & within_width:
+                for other in range(count):
+                    out[other] &= ~exits[other]
+                break
+
+
+@part
+def _mask_row(
+    tables: Tables, state: np.ndarray, address: int, width: int, blocked: Any, bits: np.ndarray
+) -> None:
+    if state[POSITION] != UNMASKED:
+        _fill(tables, state, width, bits)
+        write_masked(address, width, blocked, bits)
+
+
+@kernel
+def advance(tables: Tables, state: np.ndarray, tokens: np.ndarray) -> None:
+    for token in tokens:
+        _accept(tables, state, token)
+
+
+@kernel
+def accept_if_allowed(tables: Tables, state: np.ndarray, token: int) -> bool:
+    if not 0 <= token < len(tables.token_class):
+        return False
+    bits = np.empty(tables.listed.shape[1], np.int32)
+    _fill(tables, state, len(tables.token_class), bits)
+    if not bits[token >> 5] >> (token & 31) & 1:
+        return False
+    _accept(tables, state, token)
+    return True
+
+
+@kernel
+def fill_bitmask(tables: Tables, state: np.ndarray, bitmask: np.ndarray, row: int) -> None:
+    _fill(tables, state, bitmask.shape[1] * 32, bitmask[row])
+
+
+@kernel
+def accept(tables: Tables, states: np.ndarray, tokens: np.ndarray) -> None:
+    for slot in range(len(tokens)):
+        if tokens[slot] >= 0:
+            _accept(tables, states[slot], np.int64(tokens[slot]))
+
+
+@kernel
+def apply(
+    tables: Tables, states: np.ndarray, address: int, stride: int, width: int, blocked: Any
+) -> None:
+    """`stride` is in bytes, and `blocked` is the bit pattern of -inf."""
+    bits = np.empty((width + 31) >> 5, np.int32)
+    for slot in range(len(states)):
+        _mask_row(tables, states[slot], address + slot * stride, width, blocked, bits)
+
+
+@kernel
+def step(
+    tables: Tables,
+    states: np.ndarray,
+    address: int,
+    stride: int,
+    width: int,
+    blocked: Any,
+    slots: np.ndarray,
+    depths: np.ndarray,
+    drafts: np.ndarray,
+    histories: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    """See `MaskBatch.step`."""
+    bits = np.empty((width + 31) >> 5, np.int32)
+    speculative = np.empty(states.shape[1], np.int32)
+    for row in range(len(slots)):
+        slot = slots[row]
+        state = states[slot]
+        if state[POSITION] == UNMASKED:
+            continue
+        if depths[row] == 0:
+            for at in range(state[LENGTH], lengths[slot]):
+                _accept(tables, state, np.int64(histories[slot, at]))
+        else:
+            if depths[row] == 1:
+                for at in range(len(state) - MAX_GROUP_MEMBERS + state[MEMBER_COUNT]):
+                    speculative[at] = state[at]
+            state = speculative
+            _accept(tables, state, np.int64(drafts[row]))
+        _mask_row(tables, state, address + row * stride, width, blocked, bits)

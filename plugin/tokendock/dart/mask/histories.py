@@ -1,0 +1,81 @@
+"""The mask for callers that hand over every sequence's whole history at each step."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from tokendock.dart.mask.batch import MaskBatch
+from tokendock.dart.options import DartOptions
+from tokendock.dart.rules import DartRules
+
+Histories = torch.Tensor | np.ndarray | Sequence[Sequence[int]]
+
+
+class HistoryMask:
+    """Keeps the last step's states, and so only accepts the new tokens.
+
+    Histories that are each one token longer than one of the last step's continue from it, in any
+    order. Anything else starts a new generation, with those histories as its prompts.
+
+    Args:
+        options: For every row, or one for each prompt. A prompt's beams or samples are adjacent.
+        prompt_length: Where `min_tags` and `max_tags` start counting, if not at the first call.
+    """
+
+    def __init__(
+        self,
+        rules: DartRules,
+        options: DartOptions | Sequence[DartOptions | None] | None = None,
+        *,
+        prompt_length: int | None = None,
+    ) -> None:
+        self._rules = rules
+        self._options = list(options) if isinstance(options, Sequence) else [options]
+        self._prompt_length = prompt_length
+        self._batch: MaskBatch | None = None
+        self._previous = np.zeros((0, 0), np.int64)
+
+    def apply(self, logits: torch.Tensor, histories: Histories) -> None:
+        """Masks `logits` [row, width] in place. `histories` is [row, length], padded on the left."""
+        given = histories.cpu().numpy() if isinstance(histories, torch.Tensor) else histories
+        current = np.array(given, np.int64)
+        batch = self._batch
+        if batch is None or batch.device != logits.device or not self._continue(batch, current):
+            batch = self._restart(current, logits.device)
+        self._previous = current
+        batch.apply(logits)
+
+    def reset(self) -> None:
+        """Makes the next call a new generation, even if it extends the last one."""
+        self._batch = None
+
+    def _continue(self, batch: MaskBatch, current: np.ndarray) -> bool:
+        previous, stems = self._previous, current[:, :-1]
+        if current.shape != (len(previous), previous.shape[1] + 1):
+            return False
+        if not np.array_equal(stems, previous):
+            # Equal histories under different options have different states.
+            share = len(current) // len(self._options)
+            rows = {(row // share, ids.tobytes()): row for row, ids in enumerate(previous)}
+            parents = [rows.get((row // share, ids.tobytes())) for row, ids in enumerate(stems)]
+            if None in parents:
+                return False
+            batch.reorder(torch.tensor(parents))
+        batch.accept(torch.from_numpy(current[:, -1]))
+        return True
+
+    def _restart(self, current: np.ndarray, device: torch.device) -> MaskBatch:
+        share, extra = divmod(len(current), len(self._options))
+        if extra:
+            raise ValueError(f"{len(self._options)} options do not fit {len(current)} sequences.")
+        self.reset()
+        batch = MaskBatch(self._rules, len(current), device)
+        prompt_length = current.shape[1] if self._prompt_length is None else self._prompt_length
+        # Padding may be EOS, which would otherwise end the text before it starts.
+        paddings = np.logical_and.accumulate(current == self._rules.vocabulary.pad, 1).sum(1)
+        for row, padding in enumerate(paddings):
+            options = self._options[row // share]
+            batch.start(row, current[row, padding:], options, prompt_length=prompt_length - padding)
+        self._batch = batch
+        return batch

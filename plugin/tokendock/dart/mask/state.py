@@ -1,0 +1,109 @@
+"""Makes the state row that a request starts with."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from tokendock.dart.mask import cpu, layout
+from tokendock.dart.options import MAX_GROUP_MEMBERS, DartOptions, OptionError
+from tokendock.dart.rules import DartRules
+
+CACHED_PATTERN_LISTS = 256
+CACHED_LONG_LISTS = 4
+LONG_LIST = 256  # Patterns. The cache keeps its keys, so it keeps few of the long ones.
+
+History = Sequence[int] | np.ndarray
+
+
+class StateFactory:
+    def __init__(self, rules: DartRules) -> None:
+        self._rules = rules
+        self._compiled = compiled = rules.compiled
+        self.members_at = layout.COUNTERS + compiled.planes.size
+        self.row_size = self.members_at + MAX_GROUP_MEMBERS
+        self._blank = np.zeros(self.row_size, np.int32)
+        self._blank[[layout.MAX_TAGS, layout.FINISH_AT]] = layout.UNLIMITED
+        self._blank[layout.COUNTERS : self.members_at] = compiled.planes.ravel()
+        self._match_short = lru_cache(CACHED_PATTERN_LISTS)(rules.patterns.match)
+        self._match_long = lru_cache(CACHED_LONG_LISTS)(rules.patterns.match)
+
+    def new(self, options: DartOptions | None = None, prompt_length: int = 0) -> np.ndarray:
+        """A state that has seen no token. Raises ValueError for options that these rules refuse."""
+        state = self._blank.copy()
+        state[layout.PROMPT_LENGTH] = prompt_length
+        if options is not None:
+            self._add_options(state, options)
+        return state
+
+    def after(
+        self, history: History, options: DartOptions | None = None, prompt_length: int | None = None
+    ) -> np.ndarray:
+        """The state after a history, all of which is prompt unless `prompt_length` says less."""
+        state = self.new(options, len(history) if prompt_length is None else prompt_length)
+        self.advance(state, history)
+        return state
+
+    def advance(self, state: np.ndarray, history: History) -> None:
+        tokens = np.array(history, np.int64)
+        if tokens.ndim != 1:
+            raise ValueError(f"A history is one list of token ids, not of shape {tokens.shape}.")
+        if len(tokens) and tokens.min() < 0:
+            raise ValueError(f"Token id {tokens.min()} is negative.")
+        cpu.advance(self._compiled.tables, state, tokens)
+
+    def fixed(self, position: int) -> np.ndarray:
+        """A state that no token moves: UNMASKED or FINISH."""
+        state = self.new()
+        state[layout.POSITION] = position
+        return state
+
+    def choosing(
+        self, tags: Sequence[int], options: DartOptions | None, prompt_length: int
+    ) -> np.ndarray:
+        """A state that generates one of `tags`, then EOS. With no options, no rule applies."""
+        state = self.new(options, prompt_length)
+        flags = np.zeros(self._rules.vocab_size, bool)
+        flags[list(tags)] = True
+        self.plane(state, layout.UNUSED)[:] &= layout.pack(flags)
+        state[layout.FINISH_AT] = prompt_length + 1
+        if options is None:
+            state[layout.POSITION], state[layout.LENGTH] = layout.ANY_TAG, prompt_length
+        return state
+
+    def allowed(self, state: np.ndarray) -> np.ndarray:
+        """One uint8 flag for each token."""
+        words = np.empty((1, self._compiled.words), np.int32)
+        cpu.fill_bitmask(self._compiled.tables, state, words, 0)
+        return layout.unpack(words[0], self._rules.vocab_size)
+
+    def plane(self, state: np.ndarray, index: int) -> np.ndarray:
+        return layout.plane(state, index, self._compiled.words)
+
+    def match(self, patterns: tuple[str, ...]) -> np.ndarray:
+        """A cached bitset, which the caller must not change."""
+        return (self._match_long if len(patterns) > LONG_LIST else self._match_short)(patterns)
+
+    def _add_options(self, state: np.ndarray, options: DartOptions) -> None:
+        for field in ("allow", "min_tags", "max_tags"):
+            if getattr(options, field) is not None and self._rules.key_of("general") is None:
+                raise OptionError(field, "is for the general section, which this model lacks")
+        if options.ban:
+            self.plane(state, layout.UNUSED)[:] &= ~self.match(options.ban)
+        if options.allow is not None:
+            self.plane(state, layout.ALLOWED)[:] = self.match(options.allow)
+            state[layout.ALLOW_PLANE] = layout.ALLOWED
+        if options.min_tags is not None:
+            state[layout.MIN_TAGS] = options.min_tags
+        if options.max_tags is not None:
+            state[layout.MAX_TAGS] = options.max_tags
+        for group, patterns in enumerate(options.one_of):
+            flags = layout.unpack(self.match(patterns), self._rules.vocab_size)
+            tags = np.flatnonzero(flags.view(bool))
+            free = state[self.members_at + state[layout.MEMBER_COUNT] :]
+            if len(tags) > len(free):
+                raise OptionError(
+                    "one_of", f"matches more than the limit of {MAX_GROUP_MEMBERS:,} tags in all"
+                )
+            free[: len(tags)] = tags << layout.GROUP_BITS | group
+            state[layout.MEMBER_COUNT] += len(tags)

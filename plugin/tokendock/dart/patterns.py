@@ -1,0 +1,128 @@
+"""Turns tag patterns into sets of ids, fast enough to do it as a request is admitted.
+
+An index from byte pairs to the tags that hold them leaves few candidates. Each is then matched
+by taking every literal part at its first place, which cannot backtrack.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from tokendock.dart import spelling
+from tokendock.dart.mask.layout import word_count
+
+_STAR = ord("*")
+_EDGE = 0  # Stands before and after each tag, so that anchored ends narrow the search too.
+_PAIR_BUCKETS = 448
+_BYTE_BUCKETS = 64
+
+
+class PatternIndex:
+    def __init__(self, spellings: spelling.Spellings, vocab_size: int) -> None:
+        self._spellings = spellings
+        self._vocab_size = vocab_size
+
+    def match(self, patterns: Iterable[str]) -> np.ndarray:
+        """A bitset of the tags that match any pattern."""
+        found = np.zeros(word_count(self._vocab_size), np.uint32)
+        ids = []
+        for pattern in patterns:
+            if "*" in pattern:
+                if spelling.has_weight(pattern):
+                    pattern = spelling.without_emphasis(pattern)
+                folded = spelling.fold(spelling.unescape(pattern)).encode()
+                _match_wildcard(np.frombuffer(folded, np.uint8), *self._index, found)
+            elif (id_ := self._spellings.find(pattern)) is not None:
+                ids.append(id_)
+        if ids:
+            exact = np.array(ids, np.uint32)
+            np.bitwise_or.at(found, exact >> 5, np.uint32(1) << (exact & 31))
+        return found.view(np.int32)
+
+    @cached_property
+    def _index(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        tags = [b""] * self._vocab_size
+        for tag, id_ in self._spellings.exact.items():
+            tags[id_] = (spelling.fold(tag) or tag).encode()
+        text = np.frombuffer(b"".join(tags), np.uint8)
+        starts = np.cumsum([0, *map(len, tags)])
+        holders = np.zeros((_PAIR_BUCKETS + _BYTE_BUCKETS + 1, word_count(len(tags))), np.uint32)
+        _fill_index(text, starts, holders)
+        return text, starts, holders
+
+
+@njit(inline="always")
+def _pair_bucket(first: int, second: int) -> int:
+    return (first * 37 + second) % _PAIR_BUCKETS
+
+
+@njit(inline="always")
+def _byte_bucket(byte: int) -> int:
+    return _PAIR_BUCKETS + (byte + (byte >> 6) * 32) % _BYTE_BUCKETS
+
+
+@njit(cache=True)
+def _fill_index(text: np.ndarray, starts: np.ndarray, holders: np.ndarray) -> None:
+    """The last row of `holders` is every tag."""
+    for tag in range(len(starts) - 1):
+        if starts[tag] == starts[tag + 1]:
+            continue
+        word, bit = tag >> 5, np.uint32(1 << (tag & 31))
+        previous = _EDGE
+        for at in range(starts[tag], starts[tag + 1]):
+            holders[_pair_bucket(previous, text[at]), word] |= bit
+            holders[_byte_bucket(text[at]), word] |= bit
+            previous = text[at]
+        holders[_pair_bucket(previous, _EDGE), word] |= bit
+        holders[-1, word] |= bit
+
+
+@njit(cache=True, nogil=True)
+def _match_wildcard(
+    pattern: np.ndarray, text: np.ndarray, starts: np.ndarray, holders: np.ndarray, found: np.ndarray
+) -> None:
+    candidates = np.empty_like(found)
+    for word in range(len(found)):
+        candidates[word] = holders[-1, word] & ~found[word]
+    previous = _EDGE
+    for at in range(len(pattern) + 1):
+        byte = np.int64(pattern[at]) if at < len(pattern) else _EDGE
+        if byte != _STAR and (previous != _STAR or byte != _EDGE):
+            bucket = _byte_bucket(byte) if previous == _STAR else _pair_bucket(previous, byte)
+            for word in range(len(found)):
+                candidates[word] &= holders[bucket, word]
+        previous = byte
+
+    for word in range(len(found)):
+        bits = np.int64(candidates[word])
+        while bits:
+            bit = trailing_zeros(bits)
+            bits &= bits - 1
+            tag = word * 32 + bit
+            if _matches(pattern, text, starts[tag], starts[tag + 1]):
+                found[word] |= np.uint32(1 << bit)
+
+
+@njit(inline="always")
+def _matches(pattern: np.ndarray, text: np.ndarray, at: int, end: int) -> bool:
+    place, after_star, retry = 0, -1, 0
+    while at < end:
+        if place < len(pattern) and pattern[place] == _STAR:
+            place += 1
+            if place == len(pattern):
+                return True
+            after_star, retry = place, at
+        elif place < len(pattern) and pattern[place] == text[at]:
+            place += 1
+            at += 1
+        elif after_star < 0:
+            return False
+        else:
+            retry += 1
+            place, at = after_star, retry
+    while place < len(pattern) and pattern[place] == _STAR:
+        place += 1
+    return place == len(pattern)

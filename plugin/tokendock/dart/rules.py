@@ -1,0 +1,112 @@
+"""A model's tag rules, with everything that is derived from them."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tokendock.dart.inferred import infer_rules
+from tokendock.dart.rule_files import RuleFile, read_rule_file
+from tokendock.dart.spelling import Spellings
+from tokendock.dart.vocabulary import SECTIONS, Vocabulary
+
+if TYPE_CHECKING:
+    from tokendock.dart.mask.compiler import Compiled
+    from tokendock.dart.mask.state import StateFactory
+    from tokendock.dart.patterns import PatternIndex
+
+
+class DartRules:
+    """Read-only once made, and shared by every request."""
+
+    def __init__(self, vocabulary: Vocabulary, file: RuleFile | None = None) -> None:
+        """Without `file`, the sections come from the vocabulary's own tokens."""
+        self.vocabulary = vocabulary
+        self.inferred = file is None
+        self.file = file or infer_rules(vocabulary)
+        self.categories = self.file.categories
+
+    @classmethod
+    def from_file(cls, path: str | Path, vocabulary: Vocabulary) -> "DartRules":
+        return cls(vocabulary, read_rule_file(Path(path), vocabulary))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.vocabulary, None if self.inferred else self.file)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "DartRules":
+        return self
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.vocabulary)
+
+    @cached_property
+    def delimiters(self) -> frozenset[int]:
+        """Every category's opener and closer."""
+        return frozenset(
+            id_
+            for category in self.categories.values()
+            for id_ in (category.bos_token_id, category.eos_token_id)
+        )
+
+    @cached_property
+    def controls(self) -> frozenset[int]:
+        """Every id that is not a tag."""
+        return frozenset(np.flatnonzero(~self.is_tag).tolist())
+
+    @cached_property
+    def listed(self) -> dict[str, np.ndarray]:
+        """For each category, a flag per id. A token with a structural job is never a tag."""
+        gaps = [id_ for id_ in self.vocabulary.controls if not self.vocabulary.tokens[id_]]
+        structural = [*self.vocabulary.reserved, *self.delimiters, *gaps]
+        flags = {key: np.zeros(self.vocab_size, bool) for key in self.categories}
+        for key, listed in flags.items():
+            listed[self.file.category_tags_pairs[key]] = True
+            listed[structural] = False
+        return flags
+
+    @cached_property
+    def is_tag(self) -> np.ndarray:
+        flags = np.ones(self.vocab_size, bool)
+        flags[[*self.vocabulary.controls, *self.delimiters]] = False
+        for listed in self.listed.values():
+            flags |= listed
+        return flags
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """Each category's section name. An opener such as `<general>` overrides the file's."""
+        openers = {f"<{name}>": name for name in SECTIONS}
+        return {
+            key: openers.get(self.vocabulary.tokens[category.bos_token_id], category.name.lower())
+            for key, category in self.categories.items()
+        }
+
+    def key_of(self, section: str) -> str | None:
+        return next((key for key, name in self.names.items() if name == section), None)
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        tokens = self.vocabulary.tokens
+        return Spellings({tokens[id_]: id_ for id_ in np.flatnonzero(self.is_tag).tolist()})
+
+    # The rest import numba, which a process that only tokenizes should not wait for.
+
+    @cached_property
+    def patterns(self) -> "PatternIndex":
+        from tokendock.dart.patterns import PatternIndex
+
+        return PatternIndex(self.spellings, self.vocab_size)
+
+    @cached_property
+    def compiled(self) -> "Compiled":
+        from tokendock.dart.mask.compiler import compile_rules
+
+        return compile_rules(self)
+
+    @cached_property
+    def states(self) -> "StateFactory":
+        from tokendock.dart.mask.state import StateFactory
+
+        return StateFactory(self)

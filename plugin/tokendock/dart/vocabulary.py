@@ -1,0 +1,51 @@
+"""A Dart vocabulary: whole tags, and the control tokens around them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+SEPARATOR = ", "
+SECTIONS = ("rating", "copyright", "character", "general")
+V2_FIELDS = ("rating", "aspect_ratio", "length")
+"""The control tokens that v2 has between `</character>` and `<general>`, in order."""
+
+# Narrow on purpose: `<|> <|>`, `<o>_<o>` and `>_<` are real tags.
+_CONTROL = re.compile(rf"<\|[\w:]+\|>|</?(?:{'|'.join(SECTIONS)})>")
+
+
+class Vocabulary:
+    def __init__(
+        self,
+        tokens: Sequence[str],
+        *,
+        bos: int,
+        eos: int,
+        pad: int | None = None,
+        unk: int | None = None,
+        special: Iterable[int] = (),
+    ) -> None:
+        """`tokens` is indexed by id, with an empty string for an id that has no token."""
+        self.tokens = list(tokens)
+        self.ids = {token: id_ for id_, token in enumerate(self.tokens) if token}
+        self.bos, self.eos, self.unk = bos, eos, unk
+        self.pad = eos if pad is None else pad
+        self.reserved = frozenset(id_ for id_ in (bos, eos, pad, unk) if id_ is not None)
+        self.controls = self.reserved.union(
+            special,
+            (id_ for id_, token in enumerate(self.tokens) if not token or _CONTROL.fullmatch(token)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def choices(self, field: str) -> dict[str, int]:
+        """The values of a control field such as `<|length:long|>`, with their ids."""
+        prefix = f"<|{field}:"
+        return {
+            self.tokens[id_][len(prefix) : -2]: id_
+            for id_ in sorted(self.controls)
+            if self.tokens[id_].startswith(prefix)
+        }
+
+    @property
+    def is_v2(self) -> bool:
+        return all(self.choices(field) for field in V2_FIELDS)
