@@ -55,7 +55,7 @@ def install() -> None:
 
 
 def interpret_earlier_kernels() -> None:
-    """Triton reads TRITON_INTERPRET as it defines a kernel, which for its own library is too soon."""
+    """Triton reads TRITON_INTERPRET as it defines a kernel: for its own, before `detect`."""
     interpreted = cache(InterpretedFunction)
     JITFunction.__call__ = lambda kernel, *args, **kwargs: interpreted(kernel.fn)(*args, **kwargs)
     JITFunction.run = lambda kernel, *args, **kwargs: interpreted(kernel.fn).run(*args, **kwargs)
