@@ -29,7 +29,7 @@ class DeclaredToken(BaseModel):
 
 
 class TokenizerConfig(BaseModel):
-    """`tokenizer_config.json`. The keys of one format alone are kept as extras."""
+    """`tokenizer_config.json`. Other keys are kept as extras."""
 
     model_config = ConfigDict(extra="allow", protected_namespaces=())
 
@@ -53,6 +53,21 @@ class TokenizerConfig(BaseModel):
     truncation_side: Literal["left", "right"] | None = None
     chat_template: str | list[dict[str, str]] | None = None
     stop_token_ids: list[NonNegativeInt] = []
+    vocab_file: str | None = None
+    # tiktoken and Logos
+    pat_str: str | None = None
+    normalization: Literal["NFC", "NFD", "NFKC", "NFKD"] | None = None
+    prefix_tokens: list[TokenName] = []
+    special_tokens: dict[Annotated[str, Field(min_length=1)], TokenId] = {}
+    encoding_name: str | None = None
+    # sentencepiece and MITRE
+    legacy: bool | None = None
+    add_prefix_space: bool | None = None
+    target_language: str | None = None
+    tgt_lang: str | None = None
+
+    def names_class(self, name: str) -> bool:
+        return self.tokenizer_class == name or f".{name}" in str(self.auto_map)
 
     def other_specials(self) -> list[str]:
         extra = self.extra_special_tokens or []

@@ -20,6 +20,11 @@ def without_cached_properties(instance: object) -> dict[str, Any]:
     }
 
 
+def without_surrogates(text: str) -> str:
+    """JSON can carry half a surrogate pair, which no native library takes. It becomes U+FFFD."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 class Codec:
     """Never changes once built, so threads and copies of a tokenizer can share it.
 
@@ -67,6 +72,9 @@ class Codec:
         """A codec that also has `tokens`."""
         raise NotImplementedError
 
+    def warm_up(self) -> None:
+        """Builds now what the first texts would otherwise wait for."""
+
     def __getstate__(self) -> dict[str, Any]:
         return without_cached_properties(self)
 
@@ -112,6 +120,7 @@ class BackendCodec(Codec):
 
     def encode_batch(self, texts: Sequence[str], split_specials: bool) -> list[list[int]]:
         backend = self._backend_for(split_specials)
+        texts = list(map(without_surrogates, texts))
         return [row.ids for row in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def encode_with_offsets(self, text: str | Sequence[str], split_specials: bool) -> Encoding:

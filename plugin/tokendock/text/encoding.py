@@ -32,6 +32,10 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
         """The frame for `text`, and the text to put in it."""
         return self.frame, text
 
+    def for_call(self, options: dict[str, Any]) -> Self:
+        """Takes a format's own keywords out of `options`, and gives a tokenizer to obey them."""
+        return self
+
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
         return self.frame.count(pair)
 
@@ -71,6 +75,9 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
         max_length: int | None = None,
         **options: Any,
     ) -> BatchEncoding:
+        if options:
+            self = self.for_call(options)
+
         def in_full() -> BatchEncoding:
             return PreTrainedTokenizerFast.__call__(
                 self._for_one_call(),
@@ -116,11 +123,13 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
         max_length: int | None = None,
         **options: Any,
     ) -> Any:
+        if options:
+            self = self.for_call(options)
         plain = isinstance(text, str) and text_pair is None and not options
         if plain and truncation in (None, False, True):
             return self._ids(text, add_special_tokens, truncation, max_length)
         options |= {"truncation": truncation, "max_length": max_length}
-        return super().encode(text, text_pair, add_special_tokens, **options)
+        return PreTrainedTokenizerFast.encode(self, text, text_pair, add_special_tokens, **options)
 
     def _ids(
         self, text: str, add_special_tokens: bool, truncation: bool | None, max_length: int | None

@@ -16,7 +16,7 @@ _BYTE_PIECE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 def byte_level_spellings(tokens: Iterable[bytes]) -> list[str]:
     """Spells bytes in GPT-2's alphabet, which is how `tokenizers` and the grammars carry them."""
-    return [codecs.charmap_decode(token, "strict", _ALPHABET)[0] for token in tokens]  # type: ignore[arg-type]
+    return [codecs.charmap_decode(token, "strict", _ALPHABET)[0] for token in tokens]
 
 
 def byte_level_bytes(token: str) -> bytes:

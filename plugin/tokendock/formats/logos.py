@@ -1,0 +1,81 @@
+"""Logos: one of tiktoken's own encodings, chosen by name."""
+
+import json
+from typing import Any, Self
+
+import tiktoken
+from pydantic import BaseModel
+
+from tokendock.formats.config import CONFIG_FILE, read_config
+from tokendock.formats.files import ModelFiles
+from tokendock.formats.native import (
+    NativeTokenizer,
+    check_width,
+    declared_tokens,
+    special,
+    special_names,
+    with_specials,
+)
+from tokendock.text.ranks import RankCodec
+
+LOGOS_FILE = "logos_tokenizer.json"
+END_OF_TEXT = "<|endoftext|>"
+
+
+class _LogosFile(BaseModel):
+    encoding_name: str
+
+
+def _named_encoding(files: ModelFiles) -> tuple[str, str | None]:
+    """The file that names the encoding, and the name."""
+    if LOGOS_FILE in files:
+        return LOGOS_FILE, files.read_as(LOGOS_FILE, _LogosFile).encoding_name
+    config = read_config(files)
+    default = "cl100k_base" if config.names_class("LogosTokenizer") else None
+    return CONFIG_FILE, config.encoding_name or default
+
+
+def _get_encoding(files: ModelFiles, file: str, name: str | None) -> tiktoken.Encoding:
+    known = tiktoken.list_encoding_names()
+    if name not in known:
+        given = f"{name!r} is not a tiktoken encoding" if name else "no encoding is named"
+        raise files.error(file, f'{given}. Set "encoding_name" to one of {", ".join(known)}.')
+    try:
+        return tiktoken.get_encoding(name)
+    except (OSError, ValueError) as error:
+        advice = "Without a network, point TIKTOKEN_CACHE_DIR at a copy of its cache."
+        raise files.error(file, f"tiktoken could not fetch {name} ({error}). {advice}") from error
+
+
+class LogosTokenizer(NativeTokenizer):
+    mode = "logos"
+    encoding_name: str
+
+    @classmethod
+    def detect(cls, files: ModelFiles) -> bool:
+        return _named_encoding(files)[1] is not None
+
+    @classmethod
+    def from_files(cls, files: ModelFiles, **settings: Any) -> Self:
+        file, name = _named_encoding(files)
+        encoding = _get_encoding(files, file, settings.pop("encoding_name", name))
+        roles = dict.fromkeys(["eos_token", "pad_token", "unk_token"], END_OF_TEXT)
+        settings = {"split_special_tokens": True, **roles, **settings}
+
+        # Where two names share an id, as in o200k_harmony, the first is the real one.
+        own = {i: special(token) for token, i in reversed(encoding._special_tokens.items())}
+        added = with_specials(files, own | declared_tokens(files), special_names(settings), {})
+        ranks = encoding._mergeable_ranks.values()
+        if len({token.content for token in added.values()}) < len(
+            added
+        ) or not added.keys().isdisjoint(ranks):
+            raise files.error(
+                CONFIG_FILE, f"its added tokens do not fit the ids of {encoding.name}."
+            )
+        check_width(files, file, max(ranks))
+
+        named = {"encoding_name": encoding.name}
+        saved = {LOGOS_FILE: json.dumps(named).encode()}
+        tokenizer = cls(RankCodec(encoding, added), saved, named, **settings)
+        tokenizer.encoding_name = encoding.name
+        return tokenizer

@@ -1,0 +1,166 @@
+"""MITRE: a sentencepiece model whose prompts open with the tag of the target language."""
+
+import copy
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from tokendock.formats.config import read_config
+from tokendock.formats.files import ModelFiles
+from tokendock.formats.sentencepiece import SentencepieceTokenizer
+from tokendock.text.framing import Frame
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The order gives the tags their ids.
+LANGUAGES = (
+    *("en", "de", "nl", "sv", "da", "af", "fr", "es", "it", "pt", "ro", "ru"),
+    *("cs", "pl", "bg", "uk", "id", "jv", "ms", "tl", "ja", "zh", "ko", "vi"),
+)
+MODEL_FILE = "mitre_spm.model"
+_LEADING_TAG = re.compile(r"\s*__([a-z]{2})__")
+
+# MITRE translates one text, so the last user message is the whole prompt.
+CHAT_TEMPLATE = """\
+{%- set request = messages | selectattr('role', 'eq', 'user') | list | last -%}
+{%- if request is undefined -%}{{ raise_exception('There is no user message.') }}{%- endif -%}
+__{{ request['target_language'] or target_language }}__ {{ request['content'] }}{{ eos_token }}"""
+
+
+def _checked(language: Any) -> str:
+    if language not in LANGUAGES:
+        raise ValueError(
+            f"Unknown target language {language!r}. The languages are {', '.join(LANGUAGES)}."
+        )
+    return language
+
+
+def _with_tags_read(messages: Any) -> Any:
+    """Moves the leading tag of each message into its `target_language`."""
+    if isinstance(messages, list | tuple):
+        return [_with_tags_read(message) for message in messages]
+    content = messages.get("content") if isinstance(messages, dict) else None
+    if isinstance(content, str) and (tag := _LEADING_TAG.match(content)):
+        return messages | {"target_language": _checked(tag[1]), "content": content[tag.end() :]}
+    return messages
+
+
+class MitreTokenizer(SentencepieceTokenizer):
+    """The language of a call is its text's leading tag, or `target_language`, or the default."""
+
+    mode = "mitre"
+    target_language: str
+    _is_for_targets = False
+
+    @classmethod
+    def detect(cls, files: ModelFiles) -> bool:
+        return MODEL_FILE in files or read_config(files).names_class("MitreTokenizer")
+
+    @classmethod
+    def appended_specials(cls) -> list[str]:
+        return [f"__{language}__" for language in LANGUAGES]
+
+    @classmethod
+    def from_files(cls, files: ModelFiles, **settings: Any) -> Self:
+        files.path("vocab.json")  # Without it, every id would be silently off.
+        config = read_config(files)
+        default = settings.pop("tgt_lang", None) or config.target_language or config.tgt_lang
+        language = _checked(settings.pop("target_language", None) or default or "en")
+        defaults = {"sep_token": "</s>", "pad_token": "<pad>", "chat_template": CHAT_TEMPLATE}
+        if MODEL_FILE in files:
+            defaults["vocab_file"] = MODEL_FILE
+        others = [*cls.appended_specials(), *settings.get("additional_special_tokens", ())]
+        settings |= {"add_bos_token": None, "add_eos_token": None}
+        settings["additional_special_tokens"] = list(dict.fromkeys(others))
+        tokenizer = super().from_files(files, **defaults | settings)
+        tokenizer.target_language = language
+        tokenizer.frame = tokenizer._frames[language]
+        return tokenizer
+
+    def saved_config(self) -> dict[str, Any]:
+        return super().saved_config() | {"target_language": self.target_language}
+
+    def get_lang_token(self, lang: str) -> str:
+        return f"__{_checked(lang)}__"
+
+    def get_lang_id(self, lang: str) -> int:
+        return self.codec.added_vocab[self.get_lang_token(lang)]
+
+    @cached_property
+    def _frames(self) -> dict[str | None, Frame]:
+        """By language. Targets have None."""
+        tags: dict[str | None, Any] = {
+            language: [(self.get_lang_token(language), self.get_lang_id(language))]
+            for language in LANGUAGES
+        }
+        tags[None] = []
+        eos = [(self.eos_token, self.eos_token_id)]
+        return {
+            language: Frame.around(tag, eos, each_of_a_pair=False) for language, tag in tags.items()
+        }
+
+    def frame_of(self, text: str) -> tuple[Frame, str]:
+        if self._is_for_targets:
+            return self._frames[None], text
+        if "__" in text and (tag := _LEADING_TAG.match(text)):
+            # Spaces keep the offsets right, and sentencepiece drops them.
+            return self._frames[_checked(tag[1])], " " * tag.end() + text[tag.end() :]
+        return self._frames[_checked(self.target_language)], text
+
+    # transformers calls these two around `text_target`, on the copy that one call has to itself.
+    def _switch_to_input_mode(self) -> None:
+        self._is_for_targets = False
+
+    def _switch_to_target_mode(self) -> None:
+        self._is_for_targets = True
+
+    def for_language(self, language: str) -> Self:
+        """A light copy whose default is `language`."""
+        twin = copy.copy(self)
+        twin.target_language = _checked(language)
+        return twin
+
+    def for_call(self, options: dict[str, Any]) -> Self:
+        language = options.pop("target_language", None)
+        return self if language is None else self.for_language(language)
+
+    def apply_chat_template(
+        self, conversation: Any, *others: Any, target_language: str | None = None, **options: Any
+    ) -> Any:
+        language = _checked(self.target_language if target_language is None else target_language)
+        return super().apply_chat_template(
+            _with_tags_read(conversation), *others, target_language=language, **options
+        )
+
+    def encode_source_tokens_to_input_ids(
+        self, inputs: Any, target_language: str | None = None
+    ) -> "Tensor":
+        """Rows of padding, the language's tag, the text and EOS."""
+        tokenizer = self.for_language(target_language or self.target_language)
+        return tokenizer(inputs, padding=True, padding_side="left", return_tensors="pt")[
+            "input_ids"
+        ]
+
+    def encode_source_tokens_to_input_ids_with_different_tags(
+        self, inputs_text: Any, target_languages_list: list[str]
+    ) -> "Tensor":
+        """The same, with a language for each row."""
+        texts = [inputs_text] if isinstance(inputs_text, str) else inputs_text
+        if len(texts) != len(target_languages_list):
+            raise ValueError(f"Got {len(texts)} texts but {len(target_languages_list)} languages.")
+        tags = map(self.get_lang_token, target_languages_list)
+        return self.encode_source_tokens_to_input_ids(list(map(str.__add__, tags, texts)))
+
+    def encode_target_tokens_to_labels(self, inputs_text: Any) -> "Tensor":
+        """Rows of the text, EOS and padding."""
+        return self._padded_targets(inputs_text, [], [self.eos_token_id])
+
+    def encode_target_tokens_to_input_ids(self, inputs_text: Any) -> "Tensor":
+        """Rows of EOS, the text and padding: the labels, shifted right."""
+        return self._padded_targets(inputs_text, [self.eos_token_id], [])
+
+    def _padded_targets(self, texts: Any, prefix: list[int], suffix: list[int]) -> "Tensor":
+        rows = self([texts] if isinstance(texts, str) else texts, add_special_tokens=False)
+        framed = {"input_ids": [prefix + ids + suffix for ids in rows["input_ids"]]}
+        return self.pad(framed, padding_side="right", return_tensors="pt")["input_ids"]

@@ -1,0 +1,140 @@
+"""The codec of a tiktoken encoding."""
+
+import base64
+import re
+import tempfile
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import fastokens
+import tiktoken
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+from tokendock.text.merges import merges_by_rank
+from tokendock.text.native import Located, NativeCodec
+from tokendock.text.spelling import byte_level_spellings
+
+# fastokens is several times faster than tiktoken, but takes as long to build as tiktoken takes
+# to encode megabytes. A script that encodes a few prompts should not wait for it.
+CHARACTERS_BEFORE_FASTOKENS = 2**14
+
+# The two libraries have different regex engines, so a pattern has to prove itself on this.
+_PROBE = (
+    "I'M here, it's 1234567.89 ok?!\r\n\r\n  \tcamelCaseHTTP snake_case /a/b\n\n/c   x \n "
+    "漢字かなカナ、한글。Привет ǅ e\u0301 ٣٤٥ हिन्दी ไทย 👩‍👩‍👧 ²½\u00a0\u2003\x85\x1c\x00 end  \n"
+)
+
+
+def oniguruma_pattern(pattern: str) -> Regex:
+    """Oniguruma reads `{1,3}+` as a repeat of a repeat, and tiktoken reads it as possessive."""
+    return Regex(re.sub(r"(\{\d+,\d*\})\+", r"\1", pattern))
+
+
+class RankCodec(NativeCodec):
+    strips_leading_space = False
+
+    def __init__(
+        self,
+        encoding: tiktoken.Encoding,
+        added: dict[int, AddedToken],
+        normalization: str | None = None,
+    ) -> None:
+        """No token of `added` may have the id of a rank."""
+        self._encoding = encoding
+        self._normalizer = getattr(normalizers, normalization)() if normalization else None
+        self._characters_encoded = 0
+        super().__init__(added, self.ranks.values())
+
+    @property
+    def ranks(self) -> dict[bytes, int]:
+        return self._encoding._mergeable_ranks
+
+    @property
+    def pattern(self) -> str:
+        return self._encoding._pat_str
+
+    @cached_property
+    def token_bytes(self) -> list[bytes]:  # type: ignore[override]
+        table = [b""] * self.size
+        for token_id, token in self.added.items():
+            table[token_id] = token.content.encode()
+        for token, rank in self.ranks.items():
+            table[rank] = token
+        return table
+
+    @cached_property
+    def tokens(self) -> list[str | None]:  # type: ignore[override]
+        tokens: list[Any] = byte_level_spellings(self.token_bytes)
+        for token_id, token in self.added.items():
+            tokens[token_id] = token.content
+        return tokens
+
+    @cached_property
+    def backend(self) -> Tokenizer:
+        backend = Tokenizer(self._plain_backend.model)
+        backend.normalizer = self._normalizer
+        backend.pre_tokenizer = self._plain_backend.pre_tokenizer
+        backend.decoder = decoders.ByteLevel()
+        backend.add_tokens(list(self.added.values()))
+        return backend
+
+    @cached_property
+    def _plain_backend(self) -> Tokenizer:
+        ranks = {str(self.tokens[rank]): rank for rank in self.ranks.values()}
+        # Added tokens are in the model's vocabulary too, or `tokenizers` would renumber them.
+        backend = Tokenizer(models.BPE(self.vocab, merges_by_rank(ranks), ignore_merges=True))
+        backend.normalizer = self._normalizer
+        backend.pre_tokenizer = pre_tokenizers.Sequence(
+            [
+                pre_tokenizers.Split(oniguruma_pattern(self.pattern), "removed", invert=True),
+                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+            ]
+        )
+        return backend
+
+    @cached_property
+    def _fastokens(self) -> fastokens.Tokenizer | None:
+        """None if it cannot encode this vocabulary exactly."""
+        # It wants every rank. No text holds the byte 0xFF, so none can reach a filler.
+        tokens = {rank: token for token, rank in self.ranks.items()}
+        lines = (
+            b"%b %d\n" % (base64.b64encode(tokens.get(rank) or b"\xff\xff\xfe%d" % rank), rank)
+            for rank in range(max(tokens) + 1)
+        )
+        try:
+            with tempfile.NamedTemporaryFile() as file:
+                file.writelines(lines)
+                file.flush()
+                built = fastokens.Tokenizer.from_tiktoken(file.name, self.pattern, {})
+            exact = built.encode_ordinary(_PROBE).ids == self._encoding.encode_ordinary(_PROBE)
+        except (OSError, ValueError):
+            return None
+        return built if exact else None
+
+    def _fastest(self, characters: int) -> fastokens.Tokenizer | None:
+        self._characters_encoded += characters
+        return self._fastokens if self._characters_encoded > CHARACTERS_BEFORE_FASTOKENS else None
+
+    def warm_up(self) -> None:
+        self._fastest(CHARACTERS_BEFORE_FASTOKENS + 1)
+
+    def encode_plain(self, text: str, is_first: bool = True) -> list[int]:
+        if self._normalizer:
+            text = self._normalizer.normalize_str(text)
+        if fastest := self._fastest(len(text)):
+            return fastest.encode_ordinary(text).ids
+        return self._encoding.encode_ordinary(text)
+
+    def encode_plain_batch(self, texts: list[str]) -> list[list[int]]:
+        if self._normalizer:
+            texts = list(map(self._normalizer.normalize_str, texts))
+        if fastest := self._fastest(sum(map(len, texts))):
+            return [row.ids for row in fastest.encode_batch(texts)]
+        return list(map(self._encoding.encode_ordinary, texts))
+
+    def locate_plain(self, text: str, is_first: bool) -> Iterable[Located]:
+        found = self._plain_backend.encode(text)
+        words = found.word_ids
+        starts = (word != previous for word, previous in zip(words, [None, *words], strict=False))
+        return map(Located, found.ids, found.offsets, starts)
