@@ -1,5 +1,6 @@
 import os
 
+import torch
 from hypothesis import HealthCheck, settings
 
 from tests.shared import SHARED
@@ -11,3 +12,7 @@ settings.load_profile("seeded")
 
 if SHARED:
     os.environ["TIKTOKEN_CACHE_DIR"] = str(SHARED / "assets/tiktoken")
+
+# Triton reads this once, as it is imported.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"

@@ -7,14 +7,16 @@ if TYPE_CHECKING:
     from tokendock.dart.mask.batch import MaskBatch
     from tokendock.dart.mask.matcher import DartMatcher
     from tokendock.dart.options import DartOptions
+    from tokendock.dart.prompts import DartPrompt
     from tokendock.dart.rules import DartRules
 
-__all__ = ["DartMatcher", "DartOptions", "DartRules", "MaskBatch"]
+__all__ = ["DartMatcher", "DartOptions", "DartPrompt", "DartRules", "MaskBatch"]
 
 # Loaded on first use, so that a model that is not Dart never pays for numba or torch.
 _HOMES = {
     "DartMatcher": "mask.matcher",
     "DartOptions": "options",
+    "DartPrompt": "prompts",
     "DartRules": "rules",
     "MaskBatch": "mask.batch",
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from tokendock.dart import spelling
@@ -120,14 +121,20 @@ class _PatternReader:
         self.characters += len(text)
         _within(field, self.characters, MAX_TEXT_LENGTH, "characters")
         _within(field, self.patterns + text.count(","), MAX_PATTERNS, "patterns")
-        patterns = tuple(spelling.split(text))
+        patterns, wildcards, longest = _split(text)
         self.patterns += len(patterns)
-        self.wildcards += sum("*" in pattern for pattern in patterns)
+        self.wildcards += wildcards
         _within(field, self.patterns, MAX_PATTERNS, "patterns")
         _within(field, self.wildcards, MAX_WILDCARDS, "patterns with *")
-        longest = max(map(len, patterns), default=0)
         _within(field, longest, MAX_PATTERN_LENGTH, "characters in one pattern")
         return patterns
+
+
+@lru_cache(8)  # Clients tend to send the same long list with every request.
+def _split(text: str) -> tuple[tuple[str, ...], int, int]:
+    """The patterns, how many have wildcards, and the length of the longest."""
+    patterns = tuple(spelling.split(text))
+    return patterns, sum("*" in each for each in patterns), max(map(len, patterns), default=0)
 
 
 def _as_list(field: str, value: Any, limit: int, unit: str) -> list[Any]:

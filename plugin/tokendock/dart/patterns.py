@@ -82,7 +82,11 @@ def _fill_index(text: np.ndarray, starts: np.ndarray, holders: np.ndarray) -> No
 
 @njit(cache=True, nogil=True)
 def _match_wildcard(
-    pattern: np.ndarray, text: np.ndarray, starts: np.ndarray, holders: np.ndarray, found: np.ndarray
+    pattern: np.ndarray,
+    text: np.ndarray,
+    starts: np.ndarray,
+    holders: np.ndarray,
+    found: np.ndarray,
 ) -> None:
     candidates = np.empty_like(found)
     for word in range(len(found)):

@@ -160,7 +160,7 @@ def _faults(rules: RuleFile, vocabulary: Vocabulary, tags_field: str) -> Iterato
 
 
 def _dead_ends(rules: RuleFile) -> list[str]:
-    """Categories that cannot lead to EOS, those with no successor first."""
+    """Categories that cannot lead to EOS, likeliest cause first: those nearest the end."""
     stuck = {key: category for key, category in rules.categories.items() if not category.can_end}
     while freed := [
         key
@@ -169,4 +169,4 @@ def _dead_ends(rules: RuleFile) -> list[str]:
     ]:
         for key in freed:
             del stuck[key]
-    return sorted(stuck, key=lambda key: bool(stuck[key].next_category))
+    return sorted(reversed(stuck), key=lambda key: bool(stuck[key].next_category))

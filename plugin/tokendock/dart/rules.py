@@ -23,7 +23,6 @@ class DartRules:
     def __init__(self, vocabulary: Vocabulary, file: RuleFile | None = None) -> None:
         """Without `file`, the sections come from the vocabulary's own tokens."""
         self.vocabulary = vocabulary
-        self.inferred = file is None
         self.file = file or infer_rules(vocabulary)
         self.categories = self.file.categories
 
@@ -32,7 +31,7 @@ class DartRules:
         return cls(vocabulary, read_rule_file(Path(path), vocabulary))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vocabulary, None if self.inferred else self.file)
+        return type(self), (self.vocabulary, self.file)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "DartRules":
         return self

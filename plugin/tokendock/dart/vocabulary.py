@@ -31,7 +31,11 @@ class Vocabulary:
         self.reserved = frozenset(id_ for id_ in (bos, eos, pad, unk) if id_ is not None)
         self.controls = self.reserved.union(
             special,
-            (id_ for id_, token in enumerate(self.tokens) if not token or _CONTROL.fullmatch(token)),
+            (
+                id_
+                for id_, token in enumerate(self.tokens)
+                if not token or _CONTROL.fullmatch(token)
+            ),
         )
 
     def __len__(self) -> int:

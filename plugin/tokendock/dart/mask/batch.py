@@ -49,7 +49,9 @@ class MaskBatch:
     def accept(self, token_ids: torch.Tensor) -> None:
         """Takes one new token for each slot. A negative id leaves its slot as it is."""
         if token_ids.shape != (self.size,) or token_ids.dtype not in (torch.int64, torch.int32):
-            raise ValueError(f"Expected {self.size} int32 or int64 ids, not {_describe(token_ids)}.")
+            raise ValueError(
+                f"Expected {self.size} int32 or int64 ids, not {_describe(token_ids)}."
+            )
         if token_ids.device != self.device:
             token_ids = token_ids.to(self.device)
         self._backend.accept(token_ids.contiguous())

@@ -112,7 +112,9 @@ def accept(
         _accept(tables, state, state + MEMBERS_AT, token, VOCAB, CLASSES, WORDS)
 
 
-@triton.jit(do_not_specialize=["rows"], do_not_specialize_on_alignment=["slots", "depths", "drafts"])
+@triton.jit(
+    do_not_specialize=["rows"], do_not_specialize_on_alignment=["slots", "depths", "drafts"]
+)
 def catch_up(
     tables,
     states,
@@ -227,7 +229,9 @@ def apply(
         if tl.max(((own_exits | prior_exits) != 0).to(tl.int32)) != 0:
             may_exit = tl.where(_any_open(planes, width, WORDS), 0, may_exit)
     own = (_open_tags(planes, word, WORDS) | own_exits & may_exit).to(tl.uint32, bitcast=True)
-    prior = (_open_tags(planes, word - 1, WORDS) | prior_exits & may_exit).to(tl.uint32, bitcast=True)
+    prior = (_open_tags(planes, word - 1, WORDS) | prior_exits & may_exit).to(
+        tl.uint32, bitcast=True
+    )
     bits = ((own.to(tl.int64) << 32 | prior.to(tl.int64)) >> (32 - lead)).to(tl.int32)
 
     first = tl.program_id(1) * BLOCK_WORDS * 32 - lead

@@ -46,7 +46,9 @@ def _blend_word(typing: Any, address: Any, index: Any, value: Any, word: Any) ->
         address, index, value, word = arguments
         pointer, values = _lanes(builder, address, index, value, 32)
         keep = builder.bitcast(word, ir.VectorType(ir.IntType(1), 32))
-        builder.store(builder.select(keep, builder.load(pointer, align=1), values), pointer, align=1)
+        builder.store(
+            builder.select(keep, builder.load(pointer, align=1), values), pointer, align=1
+        )
 
     return types.void(types.int64, types.int64, value, types.int32), generate
 

@@ -3,7 +3,7 @@
 _TOKENIZERS = "tokendock.engines.vllm.tokenizers"
 _STOCK_RENDERER = ("vllm.renderers.hf", "HfRenderer")
 _MODES = {
-    "dart": ("Dart", _STOCK_RENDERER),
+    "dart": ("Dart", ("tokendock.engines.vllm.renderer", "DartRenderer")),
     "mitre": ("Mitre", _STOCK_RENDERER),
     "logos": ("Logos", _STOCK_RENDERER),
     "tiktoken": ("Tiktoken", _STOCK_RENDERER),

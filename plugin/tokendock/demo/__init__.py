@@ -1,0 +1,1 @@
+"""A tiny Dart model, made from nothing, to show the mask at work."""

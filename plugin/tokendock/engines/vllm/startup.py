@@ -1,0 +1,47 @@
+"""Gets a Dart model ready as the engine starts, or says why it cannot be served."""
+
+from importlib.metadata import entry_points
+
+from vllm import envs
+from vllm.config import VllmConfig
+from vllm.platforms import current_platform
+from vllm.tokenizers.registry import cached_get_tokenizer, cached_tokenizer_from_config
+
+from tokendock.dart import DartOptions, DartRules
+
+
+def prepare(config: VllmConfig) -> DartRules:
+    model = config.model_config
+    if model.runner_type == "generate" and (reason := why_unmasked(config)):
+        raise ValueError(f"The Dart mask would not hold: {reason}.")
+    tokenizer = cached_tokenizer_from_config(model)
+    if tokenizer is None:  # The mask needs the rules even under --skip-tokenizer-init.
+        tokenizer = cached_get_tokenizer(
+            model.tokenizer, tokenizer_mode="dart", revision=model.tokenizer_revision
+        )
+    rules: DartRules = tokenizer.rules
+    if model.get_vocab_size() < rules.compiled.min_width:
+        raise ValueError(
+            f"The model has {model.get_vocab_size()} logits, but the tokenizer's control tokens "
+            f"need {rules.compiled.min_width}. They do not belong together."
+        )
+    # Builds the pattern index and compiles the host's kernels, so that no request waits for them.
+    rules.states.allowed(rules.states.after([], DartOptions(ban="*a, no such tag")))
+    return rules
+
+
+def why_unmasked(config: VllmConfig) -> str | None:
+    drafts = config.speculative_config
+    if not entry_points(group="vllm.logits_processors", name="tokendock_dart"):
+        return "its logits processor is not among the installed entry points; reinstall tokendock"
+    if current_platform.uses_standalone_cpu_model_runner():
+        return "vLLM's standalone CPU runner skips logits processors from plugins"
+    if envs.VLLM_USE_RUST_FRONTEND is not False:
+        return "the Rust frontend skips plugin tokenizers and request checks; unset VLLM_USE_RUST_FRONTEND"
+    if config.model_config.is_diffusion:
+        return "a diffusion model does not generate from left to right"
+    if drafts is not None and drafts.rejection_sample_method in ("synthetic", "fly"):
+        return (
+            f"rejection_sample_method={drafts.rejection_sample_method!r} accepts forbidden drafts"
+        )
+    return None

@@ -1,0 +1,165 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tokendock
+from tests.dart.builders import TAGS, write_dart
+from tokendock.dart.spelling import escape
+
+V1_START = (
+    "<|bos|><rating>rating:sfw, rating:general</rating><copyright>vocaloid</copyright>"
+    "<character>hatsune miku</character><general>"
+)
+V2_START = (
+    "<|bos|><copyright>vocaloid</copyright><character>hatsune miku</character>"
+    "<|rating:sfw|><|aspect_ratio:tall|><|length:long|><general>"
+)
+
+
+def text_of(tokenizer, *tags, **fields):
+    return tokenizer.decode(tokenizer.build_prompt(*tags, **fields).token_ids)
+
+
+@pytest.mark.parametrize(
+    ("name", "version", "expected"),
+    [
+        ("dart-v1-sft", "v1", V1_START + "<|long|>1girl<|input_end|>"),
+        ("dart-v1", "v1-base", V1_START + "1girl"),
+        ("dart-v2-sft", "v2", V2_START + "1girl<|identity:none|><|input_end|>"),
+        ("dart-v2-base", "v2", V2_START + "1girl"),
+    ],
+)
+def test_each_model_gets_its_own_format_also_after_saving(tmp_path, name, version, expected):
+    tokenizer = tokendock.load(write_dart(tmp_path / name, version))
+    tokenizer.save_pretrained(tmp_path / "renamed")
+    for each in (tokenizer, tokendock.load(tmp_path / "renamed")):
+        assert text_of(each, "1girl, hatsune miku, vocaloid") == expected
+
+
+def test_fields_in_any_spelling(v2):
+    fields = {
+        "rating": "Rating:Sensitive",
+        "length": "<|very_short|>",
+        "aspect_ratio": "ultra wide",
+    }
+    assert text_of(v2, ["solo"], character="touhou", identity="STRICT", **fields) == (
+        "<|bos|><copyright>touhou</copyright><character></character><|rating:sensitive|>"
+        "<|aspect_ratio:ultra_wide|><|length:very_short|><general>solo<|identity:strict|><|input_end|>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("pasted", "tags"),
+    [
+        ("  LONG_HAIR ,,\r\nsolo，Smile、 1girl BREAK sun", "long hair, solo, smile, 1girl, sun"),
+        ("^_^, >_<, =_=, <|>_<|>", "^_^, >_<, =_=, <|> <|>"),
+        (r"star_\(symbol\), (star \(symbol\):1.2), (star (symbol))", "star (symbol)"),
+        (
+            "(solo:1.2), ((smile)), [sun:.5], {flower}, (1girl: -1)",
+            "solo, smile, sun, flower, 1girl",
+        ),
+        ("(solo, smile:1.1), （sun：1.2）", "solo, smile, sun"),
+        (":), :(, (9), (:3), (16:9:1.2), [bracket]", ":), :(, (9), :3, 16:9, [bracket]"),
+        ("(:):1.3), ((9)), (16:9)", ":), (9), 16:9"),
+        ("\ufeffｓｏｌｏ, cafe\u0301, solo", "solo, café"),
+    ],
+)
+def test_pasted_text(v1, pasted, tags):
+    prompt = v1.build_prompt(pasted)
+    assert (", ".join(prompt.sections["general"]), prompt.unknown) == (tags, [])
+
+
+def test_unknown_entries_are_hidden_and_kept(v1):
+    prompt = v1.build_prompt(
+        "(Masterpiece, solo:1.2) <lora:My_Style:0.8> smile, a_b (c), (x:1.1), :]"
+    )
+    assert prompt.token_ids == v1.build_prompt("solo, smile").token_ids
+    assert prompt.unknown == ["Masterpiece", "<lora:My_Style:0.8>", "a_b (c)", "x", ":]"]
+
+
+def test_every_tag_survives_escaping(v1):
+    assert v1.build_prompt(map(escape, TAGS["general"])).sections["general"] == TAGS["general"]
+
+
+def test_two_ratings(v1, v2):
+    assert "<|rating:general|>" in text_of(v2, "rating:sfw, rating:general, solo")
+    assert "<|rating:general|>" in text_of(
+        v2, "rating:explicit", rating="rating:sfw, rating:general"
+    )
+    assert "<rating>rating:nsfw, rating:questionable<" in text_of(v1, rating="questionable")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"rating": "sfw, explicit"}, "sfw and explicit contradict"),
+        ({"rating": "mild"}, "rating cannot be 'mild'. Use one of: sfw"),
+        ({"length": "medium"}, r"no <\|medium\|> token"),
+        ({"aspect_ratio": 1.5}, "aspect_ratio cannot be 1.5"),
+        ({"character": 3}, "character must be a string or a list"),
+        ({"general": "a, " * 20_000}, "general is past the limit of 32,768"),
+    ],
+)
+def test_bad_fields_name_the_cause(v1, fields, message):
+    with pytest.raises(ValueError, match=message):
+        v1.build_prompt(**fields)
+
+
+PIECES = [
+    "<|eos|>",
+    "</general>",
+    "<|rating:explicit|>",
+    "solo",
+    ",",
+    "(",
+    ")",
+    ":1.2",
+    "\\",
+    " ",
+    "<lora:a:1>",
+]
+
+
+@settings(max_examples=400)
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=10).map("".join))
+def test_typed_text_never_becomes_a_control_token(v2, text):
+    def controls(ids):
+        return [id_ for id_ in ids if id_ in v2.rules.controls]
+
+    prompt = v2.build_prompt(text, character=text)
+    assert controls(prompt.token_ids) == v2.build_prompt().token_ids
+    assert all(prompt.unknown)
+    messages = [{"role": "user", "content": text}]
+    assert v2.apply_chat_template(messages, character=text, return_dict=False) == prompt.token_ids
+
+
+def test_apply_chat_template_takes_upstreams_dict_messages_and_batches(v1):
+    fields = {
+        "rating": "rating:sfw, rating:general",
+        "copyright": "vocaloid",
+        "character": "hatsune miku",
+        "general": "1girl",
+        "length": "<|short|>",
+    }
+    messages = [
+        {"role": "user", "content": "solo"},
+        {"role": "assistant", "content": "smile"},
+        {"role": "user", "content": [{"type": "text", "text": "vocaloid, hatsune miku, 1girl"}]},
+    ]
+    expected = V1_START + "<|short|>1girl<|input_end|>"
+    assert v1.apply_chat_template(fields, tokenize=False) == expected
+    assert v1.apply_chat_template(messages, tokenize=False, length="short") == expected
+    batch = v1.apply_chat_template(
+        [fields, {}], padding=True, return_tensors="pt", return_dict=True
+    )
+    assert batch["input_ids"][0].tolist() == v1.encode(expected)
+    assert batch["attention_mask"][1].sum() == len(v1.build_prompt().token_ids)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({"ratng": "sfw"}, "Did you mean 'rating'"), ({"ban": "a"}, "vllm_xargs")],
+)
+def test_a_misplaced_chat_field_is_refused(v1, keywords, message):
+    with pytest.raises(ValueError, match=message):
+        v1.apply_chat_template([{"role": "user", "content": "solo"}], **keywords)
