@@ -29,6 +29,7 @@ class ModelFiles:
         self.source = os.fspath(source)
         self._subfolder = subfolder or ""
         self._hub = hub
+        self._downloads: dict[str, Path] = {}
         folder = Path(self.source).expanduser()
         self._folder = folder / self._subfolder if folder.is_dir() else None
         if folder.is_file():
@@ -103,6 +104,11 @@ class ModelFiles:
             raise self.error(name, f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
         if self._folder is not None:
             return self._folder / name
+        if name not in self._downloads:
+            self._downloads[name] = self._download(name)
+        return self._downloads[name]
+
+    def _download(self, name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         try:

@@ -50,7 +50,6 @@ class MitreTokenizer(SentencepieceTokenizer):
     """The language of a call is its text's leading tag, or `target_language`, or the default."""
 
     mode = "mitre"
-    target_language: str
     _is_for_targets = False
 
     @classmethod
@@ -75,8 +74,15 @@ class MitreTokenizer(SentencepieceTokenizer):
         settings["additional_special_tokens"] = list(dict.fromkeys(others))
         tokenizer = super().from_files(files, **defaults | settings)
         tokenizer.target_language = language
-        tokenizer.frame = tokenizer._frames[language]
         return tokenizer
+
+    @property
+    def target_language(self) -> str:
+        return self.codec.added[self.frame.prefix[0]].content.strip("_")
+
+    @target_language.setter
+    def target_language(self, language: str) -> None:
+        self.frame = self._frames[_checked(language)]
 
     def saved_config(self) -> dict[str, Any]:
         return super().saved_config() | {"target_language": self.target_language}
@@ -106,7 +112,7 @@ class MitreTokenizer(SentencepieceTokenizer):
         if "__" in text and (tag := _LEADING_TAG.match(text)):
             # Spaces keep the offsets right, and sentencepiece drops them.
             return self._frames[_checked(tag[1])], " " * tag.end() + text[tag.end() :]
-        return self._frames[_checked(self.target_language)], text
+        return self.frame, text
 
     # transformers calls these two around `text_target`, on the copy that one call has to itself.
     def _switch_to_input_mode(self) -> None:
@@ -118,7 +124,7 @@ class MitreTokenizer(SentencepieceTokenizer):
     def for_language(self, language: str) -> Self:
         """A light copy whose default is `language`."""
         twin = copy.copy(self)
-        twin.target_language = _checked(language)
+        twin.target_language = language
         return twin
 
     def for_call(self, options: dict[str, Any]) -> Self:

@@ -60,6 +60,12 @@ def with_specials(
     return added
 
 
+def format_settings(files: ModelFiles, settings: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+    """The values of one format's own `keys`: the config's, and the caller's out of `settings`."""
+    found = read_config(files).model_dump(include=keys, exclude_unset=True)
+    return found | {key: settings.pop(key) for key in keys & settings.keys()}
+
+
 def stock_serves(files: ModelFiles) -> bool:
     """Whether the model has a `tokenizer.json`, and asks neither for its own code nor for ours."""
     config = read_config(files)

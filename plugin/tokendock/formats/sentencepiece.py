@@ -6,12 +6,13 @@ from google.protobuf.message import DecodeError
 from tokenizers import AddedToken
 
 from tokendock.formats.base import read_backend
-from tokendock.formats.config import CONFIG_FILE, TokenId, read_config
+from tokendock.formats.config import CONFIG_FILE, MAX_TOKEN_ID, TokenId, read_config
 from tokendock.formats.files import ModelFiles
 from tokendock.formats.native import (
     NativeTokenizer,
     check_width,
     declared_tokens,
+    format_settings,
     special,
     special_names,
     stock_serves,
@@ -33,7 +34,7 @@ _PLAIN_CLASSES: dict[str, dict[str, bool]] = {
 
 
 class Numbering(NamedTuple):
-    file: str | None
+    file: str
     vocab: dict[str, int]
     added: dict[int, AddedToken]
     frame: Frame | None
@@ -61,19 +62,57 @@ def _read_model(files: ModelFiles, name: str) -> ModelProto:
     return model
 
 
-def _read_numbering(files: ModelFiles, pieces: list[str]) -> Numbering:
+def _read_numbering(files: ModelFiles, name: str, model: ModelProto) -> Numbering:
+    pieces = [piece.piece for piece in model.pieces]
     if "tokenizer.json" in files:
         backend = read_backend(files)
-        added = backend.get_added_tokens_decoder()
-        return Numbering(
-            "tokenizer.json", backend.get_vocab(), added, Frame(backend.post_processor)
+        added, frame = backend.get_added_tokens_decoder(), Frame(backend.post_processor)
+        numbering = Numbering("tokenizer.json", backend.get_vocab(), added, frame)
+    elif "vocab.json" in files:
+        numbering = Numbering(
+            "vocab.json", files.read_as("vocab.json", dict[str, TokenId]), {}, None
         )
-    if "vocab.json" in files:
-        vocab = files.read_as("vocab.json", dict[str, TokenId])
-        if len(set(vocab.values())) < len(vocab):
-            raise files.error("vocab.json", "two tokens have the same id.")
-        return Numbering("vocab.json", vocab, {}, None)
-    return Numbering(None, dict(zip(pieces, range(len(pieces)), strict=True)), {}, None)
+    else:
+        return Numbering(name, {piece: index for index, piece in enumerate(pieces)}, {}, None)
+
+    vocab = numbering.vocab
+    if len(set(vocab.values())) < len(vocab) or max(vocab.values(), default=0) > MAX_TOKEN_ID:
+        raise files.error(
+            numbering.file, f"two tokens share an id, or one is over {MAX_TOKEN_ID:,}."
+        )
+    missing = [piece for piece in model.pieces if piece.piece not in vocab]
+    if len(missing) > len(pieces) // 2 or any(piece.type == Piece.UNKNOWN for piece in missing):
+        problem = f"it lacks {len(missing):,} of the {len(pieces):,} pieces of {name}"
+        raise files.error(numbering.file, f"{problem}. The two files do not belong together.")
+    return numbering
+
+
+def _added_tokens(
+    files: ModelFiles, numbering: Numbering, appended: list[str]
+) -> dict[int, AddedToken]:
+    vocab = numbering.vocab
+    added = numbering.added | declared_tokens(files)
+    for token_id, token in added.items():
+        if (other_id := vocab.get(token.content, token_id)) != token_id and other_id not in added:
+            both = f"{token_id} here, but {other_id} in {numbering.file}"
+            raise files.error(CONFIG_FILE, f"{token.content!r} has the id {both}.")
+    named = {token.content for token in added.values()}
+    numbered = enumerate(appended, start=len(vocab))
+    return {
+        i: special(name) for i, name in numbered if name not in named and name not in vocab
+    } | added
+
+
+def _roles(
+    model: ModelProto, vocab: dict[str, int], added: dict[int, AddedToken]
+) -> dict[str, str]:
+    """The model's own BOS, EOS, padding and unknown pieces, under their present names."""
+    roles = {}
+    for role in ("bos", "eos", "pad", "unk"):
+        index = getattr(model.trainer_spec, f"{role}_id")
+        if 0 <= index < len(model.pieces) and (piece := model.pieces[index].piece) in vocab:
+            roles[f"{role}_token"] = added[vocab[piece]].content if vocab[piece] in added else piece
+    return roles
 
 
 def _stock_class(files: ModelFiles) -> str:
@@ -116,75 +155,28 @@ class SentencepieceTokenizer(NativeTokenizer):
             raise files.error(
                 CONFIG_FILE, f"{problem}. Use the hf mode, or add its tokenizer.json."
             )
-        config = read_config(files)
-        keys = {"legacy", "add_prefix_space"}
-        spacing = config.model_dump(include=keys, exclude_none=True)
-        spacing |= {key: settings.pop(key) for key in keys & settings.keys()}
+        spacing = format_settings(files, settings, {"legacy", "add_prefix_space"})
         if spacing.get("add_prefix_space") is False:
             model.normalizer_spec.add_dummy_prefix = False
 
-        pieces = [piece.piece for piece in model.pieces]
-        numbering = _read_numbering(files, pieces)
+        numbering = _read_numbering(files, name, model)
         vocab = numbering.vocab
-        spec = model.trainer_spec
-        roles = {
-            "unk_token": spec.unk_id,
-            "bos_token": spec.bos_id,
-            "eos_token": spec.eos_id,
-            "pad_token": spec.pad_id,
-        }
-        added = numbering.added | declared_tokens(files)
-        for role, index in roles.items():
-            if 0 <= index < len(pieces) and (token_id := vocab.get(pieces[index])) is not None:
-                settings.setdefault(
-                    role, added[token_id].content if token_id in added else pieces[index]
-                )
+        added = _added_tokens(files, numbering, cls.appended_specials())
         if numbering.frame is None:
             settings = _PLAIN_CLASSES.get(_stock_class(files), {}) | settings
-        else:  # tokenizer.json is what the hub's tokenizer follows.
-            settings.setdefault("frame", numbering.frame)
-
-        piece_ids = _piece_ids(files, name, pieces, numbering, spec.unk_id)
-        check_width(files, numbering.file or name, max(set(piece_ids).difference(added), default=0))
-        for token_id, token in added.items():
-            if vocab.get(token.content, token_id) not in (token_id, *added):
-                both = f"{token_id} here, but {vocab[token.content]} in {numbering.file or name}"
-                raise files.error(CONFIG_FILE, f"{token.content!r} has the id {both}.")
-        named = {token.content for token in added.values()}
-        appended = [
-            token for token in cls.appended_specials() if token not in named and token not in vocab
-        ]
-        added = {len(vocab) + place: special(token) for place, token in enumerate(appended)} | added
-        controls = [
-            piece.piece
-            for piece in model.pieces
-            if piece.type in _NOT_TEXT and piece.piece in vocab and vocab[piece.piece] not in added
-        ]
+        settings = {"frame": numbering.frame, **_roles(model, vocab, added), **settings}
+        controls = [piece.piece for piece in model.pieces if piece.type in _NOT_TEXT]
+        controls = [piece for piece in controls if piece in vocab and vocab[piece] not in added]
         names = [*controls, *cls.appended_specials(), *special_names(settings)]
         added = with_specials(files, added, names, vocab)
+        check_width(files, numbering.file, max(set(vocab.values()).difference(added), default=0))
 
         codec = PieceCodec(
-            model, vocab, piece_ids, added, space_after_added=spacing.get("legacy", True)
+            model, vocab, added, space_after_added=spacing.get("legacy") is not False
         )
         try:
             codec.processor.piece_size()
         except (RuntimeError, OSError, ValueError) as error:
             raise files.error(name, f"sentencepiece refuses it: {error}") from error
-        sources = {file: files.read_bytes(file) for file in (name, numbering.file) if file}
+        sources = {file: files.read_bytes(file) for file in {name, numbering.file}}
         return cls(codec, sources, spacing, **settings)
-
-
-def _piece_ids(
-    files: ModelFiles, name: str, pieces: list[str], numbering: Numbering, unk_index: int
-) -> list[int]:
-    """The final id of each piece. One that the numbering lacks is unknown."""
-    ids = list(map(numbering.vocab.get, pieces))
-    missing = ids.count(None)
-    if not missing:
-        return ids  # type: ignore[return-value]
-    if missing > len(pieces) // 2 or (unk_id := ids[unk_index]) is None:
-        problem = f"it lacks {missing:,} of the {len(pieces):,} pieces of {name}"
-        raise files.error(
-            numbering.file or name, f"{problem}. The two files do not belong together."
-        )
-    return [unk_id if token_id is None else token_id for token_id in ids]

@@ -8,12 +8,13 @@ from typing import Any, Self
 import tiktoken
 from tokenizers import AddedToken
 
-from tokendock.formats.config import CONFIG_FILE, MAX_TOKEN_ID, read_config
+from tokendock.formats.config import CONFIG_FILE, MAX_TOKEN_ID
 from tokendock.formats.files import ModelFiles
 from tokendock.formats.native import (
     NativeTokenizer,
     check_width,
     declared_tokens,
+    format_settings,
     frame_of_names,
     special_names,
     stock_serves,
@@ -74,9 +75,7 @@ def _from_sources(sources: list[Source], read: Callable[[Source], Iterable[str]]
 
 def read_splitting(files: ModelFiles, settings: dict[str, Any]) -> dict[str, Any]:
     """`pat_str`, `normalization` and `prefix_tokens`: from the caller, config or source."""
-    keys = {"pat_str", "normalization", "prefix_tokens"}
-    found = read_config(files).model_dump(include=keys, exclude_unset=True)
-    found |= {key: settings.pop(key) for key in keys & settings.keys()}
+    found = format_settings(files, settings, {"pat_str", "normalization", "prefix_tokens"})
     sources, note = _read_sources(files)
     if not found.get("pat_str"):
         try:

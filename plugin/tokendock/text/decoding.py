@@ -1,8 +1,15 @@
 """Whole and streaming decoding, from one table of bytes."""
 
+from array import array
 from codecs import utf_8_decode
-from collections.abc import Iterable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from operator import itemgetter
+from typing import Any, Protocol
+
+import numpy as np
+
+_MANY_IDS = 512  # From here on, a compiled loop over packed bytes is the quicker way.
 
 
 class StreamDecoder(Protocol):
@@ -28,16 +35,57 @@ class ByteTable:
         for token_id in skipped:
             self.token_bytes[token_id] = b""
         self.strips_leading_space = strips_leading_space
+        # A negative id, such as a label's -100, lands on None instead of on a token.
+        guard: list[Any] = [None] * max(len(token_bytes), 1024)
+        self._guarded_bytes = self.token_bytes + guard
+        try:  # Strings join faster than bytes do, if each token is whole characters.
+            self._guarded_texts = list(map(bytes.decode, self.token_bytes)) + guard
+        except UnicodeDecodeError:
+            self._guarded_texts = []
 
     def join(self, ids: Sequence[int]) -> bytes:
-        if (lowest := min(ids, default=0)) < 0:
-            raise ValueError(f"Token ids cannot be negative, but got {lowest}.")
-        table = self.token_bytes
-        return b"".join([table[token_id] for token_id in ids if token_id < len(table)])
+        table = self._guarded_bytes
+        try:
+            data = table[ids[0]] if len(ids) == 1 else b"".join([table[i] for i in ids])
+        except (IndexError, TypeError):
+            data = None
+        if data is None:
+            size = len(self.token_bytes)
+            return b"".join([table[i] for i in _unsigned(ids) if i < size])
+        return data
 
     def decode(self, ids: Sequence[int]) -> str:
-        text = self.join(ids).decode(errors="replace")
+        try:
+            if not 1 < len(ids) < _MANY_IDS:
+                text = self._decode_any(ids)
+            elif self._guarded_texts:
+                text = "".join(itemgetter(*ids)(self._guarded_texts))
+            else:
+                text = b"".join(itemgetter(*ids)(self._guarded_bytes)).decode("utf-8", "replace")
+        except (IndexError, TypeError):
+            text = self._decode_any(ids)
         return text.removeprefix(" ") if self.strips_leading_space else text
+
+    def _decode_any(self, ids: Sequence[int]) -> str:
+        data = self.join(ids) if len(ids) < _MANY_IDS else self._gather(_unsigned(ids))
+        return str(data, "utf-8", "replace")
+
+    @cached_property
+    def _gather(self) -> Callable[[array], Any]:
+        from tokendock.text.gather import STRIDE, gather
+
+        starts = np.cumsum([0, *map(len, self.token_bytes)], dtype=np.uint32)
+        blob = np.frombuffer(b"".join(self.token_bytes) + bytes(STRIDE), np.uint8)
+        return lambda ids: gather(np.frombuffer(ids, np.uint32), starts, blob)
+
+
+def _unsigned(ids: Sequence[int]) -> array:
+    try:
+        return array("I", ids)
+    except OverflowError:
+        raise ValueError(
+            f"Token ids must be in 0 to 2**32, not {min(ids)} to {max(ids)}."
+        ) from None
 
 
 class ByteStream:

@@ -1,7 +1,7 @@
 """The encoding half of the tokenizer: a short path for ids, and transformers' own for the rest."""
 
 import copy
-from functools import partial
+from itertools import repeat
 from typing import Any, Self
 
 from tokenizers import Tokenizer
@@ -13,6 +13,7 @@ from tokendock.text.framing import CallBackend, Frame, QuickEncoding
 _PADDING_OPTIONS = frozenset(
     {"padding", "padding_side", "pad_to_multiple_of", "return_tensors", "return_attention_mask"}
 )
+_SIMPLE_TRUNCATIONS = (None, True, False)
 _NO_FRAME = Frame(None)
 
 
@@ -77,41 +78,32 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
     ) -> BatchEncoding:
         if options:
             self = self.for_call(options)
-
-        def in_full() -> BatchEncoding:
-            return PreTrainedTokenizerFast.__call__(
-                self._for_one_call(),
-                text,
-                *others,
-                add_special_tokens=add_special_tokens,
-                truncation=truncation,
-                max_length=max_length,
-                **options,
-            )
-
-        if others or truncation not in (None, False, True):
-            return in_full()
+        call = (self, text, others, add_special_tokens, truncation, max_length, options)
+        if others or truncation not in _SIMPLE_TRUNCATIONS:
+            return _in_full(*call)
         if not options and isinstance(text, str):
             ids = self._ids(text, add_special_tokens, truncation, max_length)
-            return QuickEncoding({"input_ids": ids, "attention_mask": [1] * len(ids)}, in_full)
+            return QuickEncoding(
+                {"input_ids": ids, "attention_mask": [1] * len(ids)}, _in_full, call
+            )
 
         texts = [text] if isinstance(text, str) else text
-        is_batch = isinstance(texts, list | tuple) and all(isinstance(row, str) for row in texts)
+        is_batch = isinstance(texts, list | tuple) and all(map(isinstance, texts, repeat(str)))
         if not (is_batch and texts and options.keys() <= _PADDING_OPTIONS):
-            return in_full()
+            return _in_full(*call)
         if options.get("padding") and truncation is None:
             truncation = False  # With padding, max_length alone does not truncate.
         rows = self._id_rows(texts, add_special_tokens, truncation, max_length)
         if not options:
             masks = [[1] * len(ids) for ids in rows]
-            return QuickEncoding({"input_ids": rows, "attention_mask": masks}, in_full)
+            return QuickEncoding({"input_ids": rows, "attention_mask": masks}, _in_full, call)
         unbatched = isinstance(text, str) and options.get("return_tensors") is None
         padded = self.pad(
             {"input_ids": rows[0] if unbatched else rows},
             max_length=max_length if options.get("padding") == "max_length" else None,
             **{"padding": False, **options},
         )
-        return QuickEncoding(padded.data, in_full)
+        return QuickEncoding(padded.data, _in_full, call)
 
     def encode(
         self,
@@ -126,7 +118,7 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
         if options:
             self = self.for_call(options)
         plain = isinstance(text, str) and text_pair is None and not options
-        if plain and truncation in (None, False, True):
+        if plain and truncation in _SIMPLE_TRUNCATIONS:
             return self._ids(text, add_special_tokens, truncation, max_length)
         options |= {"truncation": truncation, "max_length": max_length}
         return PreTrainedTokenizerFast.encode(self, text, text_pair, add_special_tokens, **options)
@@ -136,7 +128,14 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
     ) -> list[int]:
         frame, text = self.frame_of(text) if add_special_tokens else (_NO_FRAME, text)
         ids = self.codec.encode(text, self.split_special_tokens)
-        return self._finish(ids, frame, truncation, max_length)
+        if truncation or (truncation is None and max_length is not None):
+            limit = self.model_max_length if max_length is None else max_length
+            if len(ids) + frame.length > limit:
+                ids = self._truncated(ids, limit - frame.length)
+        if frame.length:
+            ids[:0] = frame.prefix
+            ids += frame.suffix
+        return ids
 
     def _id_rows(
         self, texts: Any, add_special_tokens: bool, truncation: bool | None, max_length: int | None
@@ -145,23 +144,16 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
         if add_special_tokens:
             frames, texts = zip(*map(self.frame_of, texts), strict=True)
         rows = self.codec.encode_batch(texts, self.split_special_tokens)
-        finish = partial(self._finish, truncation=truncation, max_length=max_length)
-        return list(map(finish, rows, frames))
-
-    def _finish(
-        self, ids: list[int], frame: Frame, truncation: bool | None, max_length: int | None
-    ) -> list[int]:
         if truncation or (truncation is None and max_length is not None):
             limit = self.model_max_length if max_length is None else max_length
-            room = limit - len(frame.prefix) - len(frame.suffix)
-            if len(ids) > room:
-                room = max(room, 0)
-                ids = ids[:room] if self.truncation_side == "right" else ids[len(ids) - room :]
-        if frame.prefix:
-            ids[:0] = frame.prefix
-        if frame.suffix:
-            ids += frame.suffix
-        return ids
+            rooms = (limit - frame.length for frame in frames)
+            rows = list(map(self._truncated, rows, rooms))
+        pairs = zip(rows, frames, strict=True)
+        return [[*f.prefix, *ids, *f.suffix] if f.length else ids for ids, f in pairs]
+
+    def _truncated(self, ids: list[int], room: int) -> list[int]:
+        kept = min(max(room, 0), len(ids))
+        return ids[:kept] if self.truncation_side == "right" else ids[len(ids) - kept :]
 
     def _for_one_call(self) -> Self:
         if self._call_backend is not None:
@@ -176,3 +168,23 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
     def _batch_encode_plus(self, *args: Any, **options: Any) -> BatchEncoding:
         """transformers 4 sends batches here, and transformers 5 to `_encode_plus`."""
         return PreTrainedTokenizerFast._batch_encode_plus(self._for_one_call(), *args, **options)
+
+
+def _in_full(
+    tokenizer: EncodingTokenizer,
+    text: Any,
+    others: tuple[Any, ...],
+    add_special_tokens: bool,
+    truncation: Any,
+    max_length: int | None,
+    options: dict[str, Any],
+) -> BatchEncoding:
+    return PreTrainedTokenizerFast.__call__(
+        tokenizer._for_one_call(),
+        text,
+        *others,
+        add_special_tokens=add_special_tokens,
+        truncation=truncation,
+        max_length=max_length,
+        **options,
+    )

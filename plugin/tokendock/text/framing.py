@@ -29,6 +29,7 @@ class Frame:
         text_at = probe.special_tokens_mask.index(0)
         self.prefix: list[int] = probe.ids[:text_at]
         self.suffix: list[int] = probe.ids[text_at + 1 :]
+        self.length = len(probe) - 1
 
     @classmethod
     def around(
@@ -96,13 +97,19 @@ class CallBackend:
 class QuickEncoding(BatchEncoding):
     """Holds ids alone, and works out tokens, words and offsets only if somebody asks."""
 
-    def __init__(self, data: dict[str, Any], in_full: Callable[[], BatchEncoding]) -> None:
+    def __init__(
+        self,
+        data: dict[str, Any],
+        in_full: Callable[..., BatchEncoding],
+        arguments: tuple[Any, ...],
+    ) -> None:
         self.data = data
         self._in_full = in_full
+        self._arguments = arguments
 
     @cached_property
     def _encodings(self) -> list[Encoding]:
-        return self._in_full().encodings
+        return self._in_full(*self._arguments).encodings
 
     _n_sequences = 1
 

@@ -73,6 +73,20 @@ class NativeCodec(Codec):
         """What to cut out of a text, by whether special tokens stay text."""
         return self._pattern(True, False), self._pattern(False)
 
+    @cached_property
+    def _initials(self) -> tuple[str, str]:
+        """The characters that can start such a token. Looking for one beats running the pattern."""
+        added = [token for i, token in self.added.items() if i not in self.gaps]
+        every = {token.content[0] for token in added}
+        ordinary = {token.content[0] for token in added if not token.special}
+        return "".join(every), "".join(ordinary)
+
+    def _may_hold_added(self, text: str, split_specials: bool) -> bool:
+        for initial in self._initials[split_specials]:
+            if initial in text:
+                return True
+        return type(text) is not str
+
     def _spans(self, text: str, split_specials: bool) -> Iterator[Span]:
         is_chat = isinstance(text, ChatText)
         pattern = self._added_patterns[split_specials and not is_chat]
@@ -97,9 +111,8 @@ class NativeCodec(Codec):
             yield Span(position, len(text), None)
 
     def encode(self, text: str, split_specials: bool) -> list[int]:
-        pattern = self._added_patterns[split_specials]
         try:
-            if type(text) is str and not (pattern and pattern.search(text)):
+            if not self._may_hold_added(text, split_specials):
                 return self.encode_plain(text)
         except (UnicodeEncodeError, TypeError):
             pass  # A lone surrogate, which the way below replaces.
@@ -117,7 +130,8 @@ class NativeCodec(Codec):
         mixed = [
             row
             for row, text in enumerate(texts)
-            if type(text) is not str or (pattern and pattern.search(text))
+            if self._may_hold_added(text, split_specials)
+            and (type(text) is not str or (pattern and pattern.search(text)))
         ]
         plain = list(texts)
         for row in mixed:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
@@ -14,7 +13,6 @@ from tokendock.text.native import Located, NativeCodec
 SPACE = "▁"
 ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 Piece = ModelProto.SentencePiece
-_LONG_TEXT = 400  # From here on, numpy renumbers faster than a loop.
 
 
 class PieceCodec(NativeCodec):
@@ -22,36 +20,50 @@ class PieceCodec(NativeCodec):
         self,
         model: ModelProto,
         vocab: dict[str, int],
-        piece_ids: list[int],
         added: dict[int, AddedToken],
         *,
         space_after_added: bool = True,
     ) -> None:
-        """`vocab` gives each token its final id, and `piece_ids` each of the model's pieces."""
-        self._model_bytes = model.SerializeToString()  # Not every protobuf runtime pickles.
+        """`vocab` gives each token its id. A piece that it lacks encodes as unknown."""
+        super().__init__(added, vocab.values())
         self._given_vocab = vocab
-        self._piece_ids = piece_ids
-        self._is_renumbered = piece_ids != list(range(len(piece_ids)))
         self._space_after_added = space_after_added
         self._drops_spaces = model.normalizer_spec.remove_extra_whitespaces
         self._has_byte_pieces = model.trainer_spec.byte_fallback
         self.strips_leading_space = model.normalizer_spec.add_dummy_prefix
-        super().__init__(added, vocab.values())
+
+        # With the pieces in the order of their ids, sentencepiece's output needs no translation.
+        pieces = {piece.piece: piece for piece in model.pieces}
+        ordered = [pieces.pop(token, None) for token in self._names(vocab)]
+        others = [token_id for token_id, piece in enumerate(ordered) if piece is None]
+        for token_id in others:
+            ordered[token_id] = Piece(piece=f"<|unused_{token_id}|>", type=Piece.CONTROL)
+        renumbered = ModelProto(
+            pieces=[*ordered, *pieces.values()],
+            trainer_spec=model.trainer_spec,
+            normalizer_spec=model.normalizer_spec,
+        )
+        self._model_bytes = renumbered.SerializeToString()  # Not every protobuf runtime pickles.
+        # fairseq leaves out the pieces that it never met, and adds the unknown characters it did.
+        self._beyond_the_model = {str(self.tokens[i]): i for i in others if i not in self.added}
+        self._piece_count = len(ordered)
+        self._needs_translation = bool(pieces or self._beyond_the_model)
+
+    def _names(self, vocab: dict[str, int]) -> list[str | None]:
+        names: list[str | None] = [None] * self.size
+        for token, token_id in vocab.items():
+            names[token_id] = token
+        return names
 
     def _model(self) -> ModelProto:
-        """The model, with no way from plain text to an added token."""
+        """The model, with no way from plain text to a special token or a replaced piece."""
         model = ModelProto.FromString(self._model_bytes)
-        for index in np.flatnonzero(np.isin(self._id_array, list(self.added))):
-            piece = model.pieces[index]
-            is_replaced = piece.piece != self.added[self._piece_ids[index]].content
-            is_special = self._piece_ids[index] in self.special_ids
-            if piece.type in (Piece.NORMAL, Piece.USER_DEFINED) and (is_replaced or is_special):
+        for token_id, token in self.added.items():
+            piece = model.pieces[token_id] if token_id < self._piece_count else Piece()
+            is_text = piece.type in (Piece.NORMAL, Piece.USER_DEFINED)
+            if is_text and (token.special or token.content != piece.piece):
                 piece.type = Piece.CONTROL
         return model
-
-    @cached_property
-    def _id_array(self) -> np.ndarray:
-        return np.array(self._piece_ids, np.int32)
 
     @cached_property
     def processor(self) -> SentencePieceProcessor:
@@ -71,9 +83,7 @@ class PieceCodec(NativeCodec):
 
     @cached_property
     def tokens(self) -> list[str | None]:  # type: ignore[override]
-        tokens: list[str | None] = [None] * self.size
-        for token, token_id in self._given_vocab.items():
-            tokens[token_id] = token
+        tokens = self._names(self._given_vocab)
         for token_id, added in self.added.items():
             tokens[token_id] = added.content
         return tokens
@@ -89,17 +99,14 @@ class PieceCodec(NativeCodec):
         return table
 
     @cached_property
-    def _beyond_the_model(self) -> dict[str, int]:
-        """Tokens that only the renumbering has. fairseq adds the unknown characters that it met."""
-        others = set(self._given_vocab.values()).difference(self._piece_ids, self.added)
-        return {str(self.tokens[token_id]): token_id for token_id in others}
-
-    @cached_property
     def backend(self) -> Tokenizer:
         """For grammars and streaming. It does not always split text as sentencepiece does."""
         model = self._model()
-        scores = {self._piece_ids[index]: piece.score for index, piece in enumerate(model.pieces)}
-        unk_id = self._piece_ids[self.processor.unk_id()]
+        pieces = enumerate(model.pieces[: self._piece_count])
+        scores = {
+            token_id: piece.score for token_id, piece in pieces if piece.type != Piece.CONTROL
+        }
+        unk_id = self.processor.unk_id()
         if model.trainer_spec.model_type == model.trainer_spec.BPE:
             ranks = {
                 str(self.tokens[i]): -score for i, score in scores.items() if i not in self.added
@@ -130,28 +137,22 @@ class PieceCodec(NativeCodec):
         return backend
 
     def encode_plain(self, text: str, is_first: bool = True) -> list[int]:
-        processor = self.processor if is_first else self._processor_for(text, is_first)
-        if not self._is_renumbered:
-            return processor.encode(text)
-        if self._beyond_the_model:
+        if self._needs_translation:
             return [token.token_id for token in self.locate_plain(text, is_first)]
-        if len(text) > _LONG_TEXT:
-            return self._id_array.take(processor.encode(text, return_type="numpy")).tolist()
-        piece_ids = self._piece_ids
-        return [piece_ids[index] for index in processor.encode(text)]
+        return (self.processor if is_first else self._processor_for(text, is_first)).encode(text)
 
     def encode_plain_batch(self, texts: list[str]) -> list[list[int]]:
-        if not self._is_renumbered:
-            return self.processor.encode(texts)
-        if self._beyond_the_model:
+        if self._needs_translation:
             return list(map(self.encode_plain, texts))
-        take = self._id_array.take
-        return [take(row).tolist() for row in self.processor.encode(texts, return_type="numpy")]
+        return self.processor.encode(texts)
 
     def locate_plain(self, text: str, is_first: bool) -> Iterable[Located]:
         found: Any = self._processor_for(text, is_first).encode(text, return_type="offset_mapping")
+        unk_id = self.processor.unk_id()
         for index, piece, offsets in zip(
             found["ids"], found["pieces"], found["offsets"], strict=True
         ):
-            token_id = self._beyond_the_model.get(piece, self._piece_ids[index])
-            yield Located(token_id, offsets, piece.startswith(SPACE))
+            token_id = index if index < self._piece_count else unk_id
+            yield Located(
+                self._beyond_the_model.get(piece, token_id), offsets, piece.startswith(SPACE)
+            )

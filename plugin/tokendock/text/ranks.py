@@ -1,8 +1,6 @@
 """The codec of a tiktoken encoding."""
 
-import base64
 import re
-import tempfile
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -11,6 +9,7 @@ import fastokens
 import tiktoken
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from tokendock.text.accelerator import MISREAD, exact_fastokens
 from tokendock.text.merges import merges_by_rank
 from tokendock.text.native import Located, NativeCodec
 from tokendock.text.spelling import byte_level_spellings
@@ -18,12 +17,6 @@ from tokendock.text.spelling import byte_level_spellings
 # fastokens is several times faster than tiktoken, but takes as long to build as tiktoken takes
 # to encode megabytes. A script that encodes a few prompts should not wait for it.
 CHARACTERS_BEFORE_FASTOKENS = 2**14
-
-# The two libraries have different regex engines, so a pattern has to prove itself on this.
-_PROBE = (
-    "I'M here, it's 1234567.89 ok?!\r\n\r\n  \tcamelCaseHTTP snake_case /a/b\n\n/c   x \n "
-    "漢字かなカナ、한글。Привет ǅ e\u0301 ٣٤٥ हिन्दी ไทย 👩‍👩‍👧 ²½\u00a0\u2003\x85\x1c\x00 end  \n"
-)
 
 
 def oniguruma_pattern(pattern: str) -> Regex:
@@ -95,43 +88,30 @@ class RankCodec(NativeCodec):
 
     @cached_property
     def _fastokens(self) -> fastokens.Tokenizer | None:
-        """None if it cannot encode this vocabulary exactly."""
-        # It wants every rank. No text holds the byte 0xFF, so none can reach a filler.
-        tokens = {rank: token for token, rank in self.ranks.items()}
-        lines = (
-            b"%b %d\n" % (base64.b64encode(tokens.get(rank) or b"\xff\xff\xfe%d" % rank), rank)
-            for rank in range(max(tokens) + 1)
-        )
-        try:
-            with tempfile.NamedTemporaryFile() as file:
-                file.writelines(lines)
-                file.flush()
-                built = fastokens.Tokenizer.from_tiktoken(file.name, self.pattern, {})
-            exact = built.encode_ordinary(_PROBE).ids == self._encoding.encode_ordinary(_PROBE)
-        except (OSError, ValueError):
-            return None
-        return built if exact else None
-
-    def _fastest(self, characters: int) -> fastokens.Tokenizer | None:
-        self._characters_encoded += characters
-        return self._fastokens if self._characters_encoded > CHARACTERS_BEFORE_FASTOKENS else None
+        return exact_fastokens(self._encoding)
 
     def warm_up(self) -> None:
-        self._fastest(CHARACTERS_BEFORE_FASTOKENS + 1)
+        self._accelerator(CHARACTERS_BEFORE_FASTOKENS)
+
+    def _accelerator(self, characters: int) -> fastokens.Tokenizer | None:
+        self._characters_encoded += characters
+        return self._fastokens if self._characters_encoded >= CHARACTERS_BEFORE_FASTOKENS else None
 
     def encode_plain(self, text: str, is_first: bool = True) -> list[int]:
         if self._normalizer:
             text = self._normalizer.normalize_str(text)
-        if fastest := self._fastest(len(text)):
-            return fastest.encode_ordinary(text).ids
-        return self._encoding.encode_ordinary(text)
+        if MISREAD not in text and (accelerator := self._accelerator(len(text))):
+            return accelerator.encode_ordinary(text).ids
+        # Where its regex engine gives up, `encode` raises an error and `encode_ordinary` panics.
+        return self._encoding.encode(text, disallowed_special=())
 
     def encode_plain_batch(self, texts: list[str]) -> list[list[int]]:
+        joined = "".join(texts)
+        if MISREAD in joined or not (accelerator := self._accelerator(len(joined))):
+            return list(map(self.encode_plain, texts))
         if self._normalizer:
             texts = list(map(self._normalizer.normalize_str, texts))
-        if fastest := self._fastest(sum(map(len, texts))):
-            return [row.ids for row in fastest.encode_batch(texts)]
-        return list(map(self._encoding.encode_ordinary, texts))
+        return [row.ids for row in accelerator.encode_batch(texts)]
 
     def locate_plain(self, text: str, is_first: bool) -> Iterable[Located]:
         found = self._plain_backend.encode(text)

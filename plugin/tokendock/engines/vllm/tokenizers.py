@@ -1,12 +1,15 @@
 """The classes behind `--tokenizer-mode`: `Dart`, `Mitre`, `Logos`, `Tiktoken`, `Sentencepiece`."""
 
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from tokenizers import Tokenizer
 from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
 
 from tokendock.formats import FORMATS, format_class
+from tokendock.formats.native import NativeTokenizer
+from tokendock.text.stream_backend import stream_backend
 
 
 class _ForVllm(ThreadSafeHFTokenizerMixin):
@@ -16,7 +19,40 @@ class _ForVllm(ThreadSafeHFTokenizerMixin):
     def from_pretrained(
         cls, source: str | Path, *, download_dir: str | None = None, **options: Any
     ) -> Any:
-        return super().from_pretrained(source, **{"cache_dir": download_dir, **options})
+        tokenizer = super().from_pretrained(source, **{"cache_dir": download_dir, **options})
+        tokenizer.prepare_to_serve()
+        return tokenizer
+
+    def prepare_to_serve(self) -> None:
+        pass
+
+
+class _NativeForVllm(_ForVllm):
+    @cached_property
+    def _stream_backend(self: Any) -> Tokenizer:
+        return stream_backend(self.codec)
+
+    @property
+    def _tokenizer(self) -> Any:
+        """vLLM only streams with this one. Its grammars read `backend_tokenizer`."""
+        return self._call_backend or self._stream_backend
+
+    def prepare_to_serve(self: Any) -> None:
+        # Otherwise the first request would build these on the server's event loop.
+        self.codec.warm_up()
+        self._stream_backend.get_vocab_size()
+        if _template_has_markers(self):
+            # vLLM gives the hook's one vocabulary to every grammar, so a tool call's structural
+            # tag could not spell its markers. Without the hook it reads the backend, which is as
+            # exact, and makes one vocabulary with the special tokens and one without.
+            self.xgrammar_tokenizer_info = None
+
+
+def _template_has_markers(tokenizer: NativeTokenizer) -> bool:
+    """Whether the chat template writes special tokens other than BOS, EOS and their like."""
+    pattern = tokenizer.codec.special_pattern
+    written = set(pattern.findall(str(tokenizer.chat_template))) if pattern else set()
+    return bool(written - set(map(str, tokenizer.special_tokens_map.values())))
 
 
 @cache
@@ -25,4 +61,5 @@ def __getattr__(name: str) -> type:
     if name not in map(str.capitalize, FORMATS):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     base = format_class(name.lower())
-    return type(base.__name__, (_ForVllm, base), {"__module__": __name__, "__qualname__": name})
+    mixin = _NativeForVllm if issubclass(base, NativeTokenizer) else _ForVllm
+    return type(base.__name__, (mixin, base), {"__module__": __name__, "__qualname__": name})
