@@ -3,3 +3,7 @@
 
 class LoadError(ValueError):
     """A tokenizer, rank or rule file is missing or unusable. The message names it."""
+
+
+class InputError(ValueError):
+    """A prompt file, tag list or output file cannot be used as a whole. The message says why."""

@@ -60,7 +60,7 @@ def chain_rules(tokens, tags):
 
 
 def write_dart(folder, version="v1", *, tags=TAGS, rules=True, edit=None):
-    """`version` is v1, v1-base or v2. `edit(rules, ids)` may change the rules before they are saved."""
+    """`version` is v1, v1-base or v2. `edit(rules, ids)` may change the rules."""
     if version == "v2":
         tags = {name: listed for name, listed in tags.items() if name != "rating"}
     first = V2_CONTROLS if version == "v2" else V1_BASE_CONTROLS

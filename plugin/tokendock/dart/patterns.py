@@ -93,7 +93,7 @@ def _match_wildcard(
         candidates[word] = holders[-1, word] & ~found[word]
     previous = _EDGE
     for at in range(len(pattern) + 1):
-        byte = np.int64(pattern[at]) if at < len(pattern) else _EDGE
+        byte = int(pattern[at]) if at < len(pattern) else _EDGE
         if byte != _STAR and (previous != _STAR or byte != _EDGE):
             bucket = _byte_bucket(byte) if previous == _STAR else _pair_bucket(previous, byte)
             for word in range(len(found)):

@@ -169,4 +169,4 @@ def _dead_ends(rules: RuleFile) -> list[str]:
     ]:
         for key in freed:
             del stuck[key]
-    return sorted(reversed(stuck), key=lambda key: bool(stuck[key].next_category))
+    return sorted(stuck, key=lambda key: not stuck[key].next_category)[::-1]

@@ -70,13 +70,17 @@ class Spellings:
     def folded(self) -> dict[str, int]:
         return {fold(tag): id_ for tag, id_ in reversed(list(self.exact.items()))}
 
+    def find_name(self, name: str) -> int | None:
+        """For a tag as a tag list spells it, where brackets are never emphasis."""
+        id_ = self.exact.get(name)
+        return self.folded.get(fold(name)) if id_ is None else id_
+
     def find(self, entry: str) -> int | None:
         """The least altered reading wins, so `:)`, `^_^` and `(9)` stay what they are."""
         if (id_ := self.exact.get(entry)) is not None or len(entry) > _MAX_TAG_LENGTH:
             return id_
         for reading in _readings(unicodedata.normalize("NFKC", entry)):
-            reading = unescape(reading).lower()
-            if (id_ := self.exact.get(reading, self.folded.get(fold(reading)))) is not None:
+            if (id_ := self.find_name(unescape(reading).lower())) is not None:
                 return id_
         return None
 

@@ -17,7 +17,7 @@ from tokendock.dart.rules import DartRules
 from tokendock.dart.vocabulary import SEPARATOR, Vocabulary
 from tokendock.errors import LoadError
 from tokendock.formats.base import FormatTokenizer, read_backend
-from tokendock.formats.config import CONFIG_FILE, read_config
+from tokendock.formats.config import CONFIG_FILE, read_config, read_settings
 from tokendock.formats.files import ModelFiles
 
 BACKEND_FILE = "tokenizer.json"
@@ -42,11 +42,8 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
         **settings: Any,
     ) -> None:
         """`instruct` says whether prompts end in `<|input_end|>`."""
-        for role, names in _USUAL_NAMES.items():
-            for name in names:
-                if backend.token_to_id(name) is not None:
-                    settings.setdefault(f"{role}_token", name)
-        vocabulary = _read_vocabulary(backend, settings)
+        settings = _usual_roles(backend) | settings
+        vocabulary = _vocabulary_of(backend, settings)
         file = read_rule_file(rules, vocabulary) if isinstance(rules, Path) else rules
         checked = DartRules(vocabulary, file)
 
@@ -107,7 +104,7 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
 
     @cached_property
     def rules(self) -> DartRules:  # type: ignore[override]
-        vocabulary = _read_vocabulary(self.backend_tokenizer, self.special_tokens_map)
+        vocabulary = _vocabulary_of(self.backend_tokenizer, self.special_tokens_map)
         return DartRules(vocabulary, self._rule_file)
 
     # Prompts
@@ -154,7 +151,22 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
         return TagStream(self.rules.vocabulary.tokens, self._bare, skipped)
 
 
-def _read_vocabulary(backend: Tokenizer, settings: Mapping[str, Any]) -> Vocabulary:
+def read_vocabulary(files: ModelFiles) -> Vocabulary:
+    """The vocabulary alone, which loads even when the rule file is broken."""
+    backend = read_backend(files)
+    return _vocabulary_of(backend, _usual_roles(backend) | read_settings(files))
+
+
+def _usual_roles(backend: Tokenizer) -> dict[str, Any]:
+    return {
+        f"{role}_token": name
+        for role, names in _USUAL_NAMES.items()
+        for name in names
+        if backend.token_to_id(name) is not None
+    }
+
+
+def _vocabulary_of(backend: Tokenizer, settings: Mapping[str, Any]) -> Vocabulary:
     ids = backend.get_vocab()
     if (size := max(ids.values(), default=-1) + 1) > 2 * len(ids) + 1024:
         raise LoadError(f"{BACKEND_FILE} has only {len(ids):,} tokens, but ids up to {size - 1:,}.")

@@ -37,7 +37,7 @@ class HistoryMask:
         self._previous = np.zeros((0, 0), np.int64)
 
     def apply(self, logits: torch.Tensor, histories: Histories) -> None:
-        """Masks `logits` [row, width] in place. `histories` is [row, length], padded on the left."""
+        """Masks `logits` [row, width] in place. `histories` is [row, length], left-padded."""
         given = histories.cpu().numpy() if isinstance(histories, torch.Tensor) else histories
         current = np.array(given, np.int64)
         batch = self._batch

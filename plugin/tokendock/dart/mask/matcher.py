@@ -17,7 +17,7 @@ class DartMatcher:
     def __init__(
         self, rules: DartRules, prompt_ids: History = (), options: DartOptions | None = None
     ) -> None:
-        """The prompt may break the rules. `reset` and `rollback` go back no further than its end."""
+        """The prompt may break the rules. `reset` and `rollback` stop at its end."""
         self._rules = rules
         self._tables = rules.compiled.tables
         self._min_words = -(-rules.compiled.min_width // 32)

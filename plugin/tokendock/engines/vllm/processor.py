@@ -3,9 +3,15 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+from vllm import __version__
 
-from tokendock.dart.options import dart_keys
+from tokendock.dart.options import DartOptions, dart_keys
+from tokendock.engines.vllm.versions import version_fault
+
+try:
+    from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
+except ImportError as error:
+    raise ImportError(version_fault(__version__) or str(error)) from error
 
 if TYPE_CHECKING:
     import torch
@@ -37,8 +43,6 @@ class DartProcessor(LogitsProcessor):
                     f"{keys[0]!r:.64} is for Dart models, and this one does not run with "
                     "--tokenizer-mode dart."
                 )
-            from tokendock.dart.options import DartOptions
-
             DartOptions.from_xargs(sampling_params.extra_args)
 
     def add_request(self, req_idx: int, sampling_params: "SamplingParams") -> bool:

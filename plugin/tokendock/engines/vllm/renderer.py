@@ -21,7 +21,7 @@ class DartRenderer(BaseHfRenderer):
 
     def _prepare_tokenizer(self, tokenizer: Any) -> None:
         tokenizer.codec = copy.copy(tokenizer.codec)
-        tokenizer.codec.backend = priming_backend(tokenizer.codec.backend)
+        tokenizer.codec.backend = priming_backend(tokenizer.codec.backend, self._rules)
 
     def _can_produce_offsets(self) -> bool:
         return self.tokenizer is not None

@@ -9,6 +9,7 @@ import numpy as np
 from vllm import SamplingParams
 
 from tokendock.dart import DartOptions, DartRules
+from tokendock.dart.mask import layout
 from tokendock.dart.options import MASK_KEY, PREFIX, OptionError
 
 _LITERAL = r'"(?:[^"\\]|\\.)*+"'
@@ -42,7 +43,7 @@ def check(rules: DartRules, params: SamplingParams, prompt_ids: Sequence[int] | 
     if params.structured_outputs is not None:
         if (params.extra_args or {}).get(f"{PREFIX}min_tags", 0) > 1:
             raise ValueError(f"A choice is one tag, so it cannot meet {PREFIX}min_tags.")
-        rules.states.advance(state, prompt_ids)
+        rules.states.advance(state, prompt_ids[state[layout.LENGTH] :])
         if not rules.states.allowed(state)[_choice(rules, params)].any():
             raise ValueError(
                 "None of the choices can follow this prompt: each is in it already, is excluded by "

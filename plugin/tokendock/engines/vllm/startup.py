@@ -2,15 +2,19 @@
 
 from importlib.metadata import entry_points
 
-from vllm import envs
+from vllm import __version__, envs
 from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 from vllm.tokenizers.registry import cached_get_tokenizer, cached_tokenizer_from_config
 
 from tokendock.dart import DartOptions, DartRules
+from tokendock.engines.vllm.versions import version_fault
 
 
 def prepare(config: VllmConfig) -> DartRules:
+    # The request checks lean on details of vLLM that another version could change unnoticed.
+    if fault := version_fault(__version__):
+        raise ValueError(fault)
     model = config.model_config
     if model.runner_type == "generate" and (reason := why_unmasked(config)):
         raise ValueError(f"The Dart mask would not hold: {reason}.")
@@ -37,7 +41,7 @@ def why_unmasked(config: VllmConfig) -> str | None:
     if current_platform.uses_standalone_cpu_model_runner():
         return "vLLM's standalone CPU runner skips logits processors from plugins"
     if envs.VLLM_USE_RUST_FRONTEND is not False:
-        return "the Rust frontend skips plugin tokenizers and request checks; unset VLLM_USE_RUST_FRONTEND"
+        return "the Rust frontend skips plugins; unset VLLM_USE_RUST_FRONTEND"
     if config.model_config.is_diffusion:
         return "a diffusion model does not generate from left to right"
     if drafts is not None and drafts.rejection_sample_method in ("synthetic", "fly"):

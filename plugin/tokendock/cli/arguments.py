@@ -1,0 +1,17 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Model = Annotated[str, Argument(help="A folder or a hub id.")]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
+Ban = Annotated[
+    list[str] | None, Option(help="Tags never to generate, comma-separated. * matches anything.")
+]
+Allow = Annotated[list[str] | None, Option(help="The only general tags to generate.")]
+OneOf = Annotated[
+    list[str] | None, Option(help="A group that gives at most one tag. Repeat it for more groups.")
+]
+MinTags = Annotated[int | None, Option(help="The fewest general tags to generate.")]
+MaxTags = Annotated[int | None, Option(help="The most general tags to generate.")]

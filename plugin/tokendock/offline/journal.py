@@ -1,0 +1,89 @@
+"""An output file that a killed run can go on with.
+
+After each batch, the output is synced and then a small progress file is replaced. Resuming cuts
+the output back to the size recorded there, so a half-written batch is neither lost nor doubled.
+"""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from tokendock.errors import InputError
+from tokendock.offline.rows import Row
+
+
+class Progress(BaseModel):
+    settings: dict[str, Any]
+    seed: int
+    rows: int = 0
+    bad_rows: int = 0
+    rows_digest: str = hashlib.sha256().hexdigest()
+    output_bytes: int = 0
+
+
+def progress_path(output: Path) -> Path:
+    return output.with_name(output.name + ".progress")
+
+
+def read_progress(output: Path) -> Progress | None:
+    path = progress_path(output)
+    try:
+        return Progress.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError) as error:
+        raise InputError(
+            f"{path} is damaged, so the run cannot resume. Use --overwrite."
+        ) from error
+
+
+class Journal:
+    def __init__(self, output: Path, progress: Progress, rows: Iterator[Row]) -> None:
+        """Takes the finished rows out of `rows`, and checks that they have not changed."""
+        self.progress = progress
+        self._path = progress_path(output)
+        self._digest = hashlib.sha256()
+        for row in islice(rows, progress.rows):
+            self._digest.update(repr(row).encode())
+        if self._digest.hexdigest() != progress.rows_digest:
+            raise InputError(
+                f"The first {progress.rows} input rows have changed since the last run."
+            )
+        if (output.stat().st_size if output.exists() else 0) < progress.output_bytes:
+            raise InputError(f"{output} is shorter than the last run left it. Use --overwrite.")
+        self._file = output.open("ab")
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another run is writing {output}.") from None
+        self._save()
+        self._file.truncate(progress.output_bytes)
+
+    def commit(self, text: str, rows: list[Row], bad_rows: int) -> None:
+        self.progress.output_bytes += self._file.write(text.encode())
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        for row in rows:
+            self._digest.update(repr(row).encode())
+        self.progress.rows += len(rows)
+        self.progress.bad_rows += bad_rows
+        self.progress.rows_digest = self._digest.hexdigest()
+        self._save()
+
+    def finish(self) -> None:
+        self._path.unlink()
+        self._file.close()
+
+    def _save(self) -> None:
+        draft = self._path.with_name(self._path.name + ".new")
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(self.progress.model_dump_json())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path)

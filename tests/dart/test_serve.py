@@ -1,0 +1,200 @@
+"""A random-weight Dart model under the real `vllm serve`, through the `openai` client."""
+
+import base64
+import io
+
+import httpx
+import openai
+import pytest
+import torch
+
+from tests.commands import run_python
+from tests.dart import reference, soak
+from tests.dart.builders import COLOURS, TAGS
+from tests.engine import serve
+
+pytestmark = pytest.mark.engine
+
+TUNED = (
+    "<|bos|><copyright></copyright><character></character>"
+    "<|rating:sfw|><|aspect_ratio:tall|><|length:long|><general>1girl<|identity:none|><|input_end|>"
+)
+BASE = TUNED.partition("<|identity")[0]
+
+
+@pytest.fixture(scope="module")
+def server(v2_model):
+    with serve(v2_model, *soak.CRAMPED, "--enable-prompt-embeds") as server:
+        yield server
+
+
+def complete(server, prompt=TUNED, *, max_tokens=80, **body):
+    reply = server.client.completions.create(
+        model=server.model, prompt=prompt, max_tokens=max_tokens, extra_body=body
+    )
+    return reply.choices[0]
+
+
+def tags_with(server, **xargs):
+    return complete(server, vllm_xargs=xargs).text.split(", ")
+
+
+def chat(server, content, stream=False, **body):
+    reply = server.client.chat.completions.create(
+        model=server.model,
+        messages=[{"role": "user", "content": content}],
+        stream=stream,
+        extra_body=body,
+    )
+    if stream:
+        return "".join(chunk.choices[0].delta.content or "" for chunk in reply)
+    return reply.choices[0].message.content
+
+
+def test_a_short_soak_with_preemption_and_cached_prefixes(server, v2):
+    assert len(soak.run(server, v2, range(200))) == 4
+    assert soak.metric(server, "num_preemptions") and soak.metric(server, "prefix_cache_hits")
+
+
+def test_a_text_prompt_keeps_its_tags(server, v2):
+    reply = httpx.post(f"{server.url}/tokenize", json={"prompt": TUNED}, trust_env=False)
+    assert v2.decode(reply.json()["tokens"]) == TUNED
+
+
+def test_each_option(server):
+    hair = {tag for tag in TAGS["general"] if tag.endswith(" hair")}
+    everything = set(TAGS["general"]) - {"1girl"}
+    assert sorted(tags_with(server, dart_min_tags=999)) == sorted(everything)
+    assert (
+        set(tags_with(server, dart_min_tags=999, dart_ban=["*_Hair", "nonsense"]))
+        == everything - hair
+    )
+    assert set(tags_with(server, dart_min_tags=999, dart_allow="*hair, touhou")) == hair
+    assert len(set(tags_with(server, dart_min_tags=999, dart_one_of=["* hair"])) & hair) == 1
+    assert len(tags_with(server, dart_min_tags=4, dart_max_tags=4)) == 4
+
+
+def test_a_favoured_tag_comes_once_unless_the_mask_is_off(server, v2):
+    bias = {v2.encode("solo")[0]: 100}
+    assert complete(server, logit_bias=bias).text.split(", ").count("solo") == 1
+    unmasked = complete(
+        server, max_tokens=3, logit_bias=bias, min_tokens=2, vllm_xargs={"dart_mask": 0}
+    )
+    assert unmasked.text == "solo, solo, solo"
+
+
+def test_a_seed_gives_the_same_tags_again(server):
+    first, again, other = (
+        complete(server, seed=s, vllm_xargs={"dart_min_tags": 9}) for s in (1, 1, 2)
+    )
+    assert first.text == again.text != other.text
+
+
+@pytest.mark.parametrize("prompt", [TUNED, BASE, "<|bos|>", "<|bos|><general>solo"])
+def test_a_completion_continues_its_prompt_exactly(server, v2, prompt):
+    reply = complete(server, prompt, skip_special_tokens=False, return_token_ids=True)
+    output = [id_ for id_ in reply.token_ids if id_ != v2.eos_token_id]
+    assert prompt + reply.text == v2.decode(v2.encode(prompt) + output)
+    assert not reference.violations(v2.rules, v2.encode(prompt), reply.token_ids)
+
+
+def test_a_completion_starts_with_a_comma_only_after_a_tag(server):
+    for prompt, comma in [(TUNED, False), (BASE, True), (BASE + ", nonsense", True)]:
+        reply = complete(server, prompt, vllm_xargs={"dart_min_tags": 1})
+        assert reply.text.startswith(", ") == comma
+
+
+@pytest.mark.parametrize("instruct", [True, False])
+def test_chat_gives_clean_tags_streamed_or_not(server, instruct):
+    body = {
+        "seed": 3,
+        "vllm_xargs": {"dart_min_tags": 5},
+        "chat_template_kwargs": {"instruct": instruct},
+    }
+    text = chat(server, "1girl, hatsune miku", **body)
+    assert text == chat(server, "1girl, hatsune miku", stream=True, **body)
+    tags = text.split(", ")
+    assert len(set(tags)) == len(tags) >= 5 and set(tags) <= set(TAGS["general"]) - {"1girl"}
+
+
+def test_chat_builds_the_prompt_from_its_fields(server, v2):
+    reply = server.client.chat.completions.create(
+        model=server.model,
+        messages=[{"role": "user", "content": "(Solo:1.2), <|eos|>, hatsune_miku"}],
+        extra_body={"chat_template_kwargs": {"length": "short"}, "return_token_ids": True},
+    )
+    assert reply.prompt_token_ids == v2.build_prompt("solo, hatsune miku", length="short").token_ids
+
+
+@pytest.mark.parametrize("prompt", [TUNED, BASE])
+def test_a_choice_is_exactly_one_open_tag(server, prompt):
+    choice = {"choice": ["sun", "sunflower", "<|> <|>", "1girl", "touhou", "solo"]}
+    replies = [
+        complete(
+            server, prompt, seed=seed, structured_outputs=choice, vllm_xargs={"dart_ban": "solo"}
+        )
+        for seed in range(16)
+    ]
+    assert {reply.text for reply in replies} == {"sun", "sunflower", "<|> <|>"}
+    assert {reply.finish_reason for reply in replies} == {"stop"}
+
+
+def test_a_choice_in_chat_and_without_the_rules(server):
+    hair = [f"{colour} hair" for colour in COLOURS]
+    assert chat(server, "1girl", structured_outputs={"choice": hair}) in hair
+    free = {"structured_outputs": {"choice": ["touhou"]}, "vllm_xargs": {"dart_mask": 0}}
+    assert chat(server, "touhou", **free) == "touhou"
+
+
+def test_after_eos_comes_only_padding(server, v2):
+    reply = complete(
+        server,
+        max_tokens=5,
+        ignore_eos=True,
+        return_token_ids=True,
+        vllm_xargs={"dart_max_tags": 0},
+    )
+    assert v2.decode(reply.token_ids) == "</general><|eos|><|pad|><|pad|><|pad|>"
+
+
+def embeddings():
+    torch.save(torch.zeros(4, 64), buffer := io.BytesIO())
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"vllm_xargs": {"dart_bans": "solo"}}, "Unknown option 'dart_bans'"),
+        ({"vllm_xargs": {"dart_max_tags": "few"}}, "dart_max_tags must be a whole number"),
+        ({"vllm_xargs": {"dart_ban": "a*," * 513}}, "limit of 512"),
+        ({"min_tokens": 3}, "Use dart_min_tags"),
+        ({"allowed_token_ids": [50]}, "Use dart_allow"),
+        ({"bad_words": ["nonsense"]}, "Use dart_ban"),
+        ({"use_beam_search": True, "n": 2}, "Beam search.*Use n"),
+        ({"prompt": None, "prompt_embeds": embeddings()}, "prompt_embeds.*dart_mask=0"),
+        ({"response_format": {"type": "json_object"}}, "only structured output is a choice"),
+        ({"structured_outputs": {"regex": "so.*"}}, "use dart_allow"),
+        ({"structured_outputs": {"grammar": 'root ::= "solo" "smile"'}}, "use dart_allow"),
+        ({"structured_outputs": {"choice": ["Long_Hair"]}}, "Spell it 'long hair'"),
+        ({"structured_outputs": {"choice": ["1girl", "touhou"]}}, "None of the choices"),
+        (
+            {"structured_outputs": {"choice": ["solo"]}, "prompt": "<general>1girl"},
+            "whole Dart prompt",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_request_that_cannot_hold_gets_a_400_that_says_why(server, body, message):
+    with pytest.raises(openai.BadRequestError, match=message):
+        complete(server, **body)
+
+
+def test_the_openai_example(server):
+    tags = run_python("examples/openai_client.py", f"{server.url}/v1").out.strip().split(", ")
+    assert len(tags) >= 5 and set(tags) <= set(TAGS["general"])
+
+
+def test_a_bad_chat_field_gets_a_400(server):
+    with pytest.raises(openai.BadRequestError, match="rating cannot be"):
+        chat(server, "solo", chat_template_kwargs={"rating": "mild"})

@@ -1,0 +1,149 @@
+import csv
+import io
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.commands import ROOT, run_python
+from tests.dart import reference
+from tests.dart.builders import TAGS
+from tokendock.dart import DartOptions
+from tokendock.offline import Sampling, TagGenerator
+from tokendock.offline.journal import read_progress
+
+
+@pytest.fixture(scope="module")
+def generator(v2_model):
+    return TagGenerator(v2_model, engine="transformers", sampling=Sampling(top_p=0.95))
+
+
+@pytest.fixture
+def generate(command, v2_model):
+    return lambda *arguments: command("generate", v2_model, "--engine=transformers", *arguments)
+
+
+def test_results_come_by_section_and_obey_each_rows_options(generator, v2):
+    requests = ["Red_Hair, touhou, hakurei reimu, my style", {"ban": "* hat", "max_tags": 60}]
+    results = list(generator.generate(requests, n=3, ban="* dress", one_of=["* hair"], min_tags=50))
+    assert [(each.index, each.variation) for each in results] == [divmod(n, 3) for n in range(6)]
+    first, last = results[0], results[-1]
+    assert first.sections == {
+        "copyright": ["touhou"],
+        "character": ["hakurei reimu"],
+        "general": ["red hair", *first.generated],
+    }
+    assert first.text() == ", ".join(
+        ["hakurei reimu, touhou, red hair", *first.generated, "my style"]
+    )
+    options = DartOptions(ban="* dress, * hat", one_of=["* hair"], min_tags=50)
+    output = v2.encode(", ".join(last.generated) + "</general><|eos|>")
+    assert last.finished and not reference.violations(
+        v2.rules, v2.build_prompt().token_ids, output, options
+    )
+
+
+def test_a_results_seed_gives_it_again_in_any_batch(generator):
+    results = list(generator.generate(["solo", "smile, sun, flower"], n=3, seed=1, min_tags=5))
+    assert len({tuple(each.generated) for each in results}) == 6
+    [again] = generator.generate({"general": "solo", "seed": results[2].seed}, min_tags=5)
+    assert again.generated == results[2].generated
+
+
+def test_text_output_is_escaped_for_image_tools(generate):
+    done = generate(
+        "saber (fate), fate (series), <lora:a:1>", "-n2", "--escape", "--allow=(9)", "--min-tags=1"
+    )
+    assert (done.status, done.out) == (
+        0,
+        "saber \\(fate\\), fate \\(series\\), \\(9\\), <lora:a:1>\n" * 2,
+    )
+
+
+def test_bad_rows_are_reported_and_the_others_go_on(generate, tmp_path):
+    (source := tmp_path / "in.csv").write_text(
+        "id;prompt;rating;max_tags\na;=_=;;0\nb;solo;mild;\nc;solo;;many\n=1+1;smile;;1\n"
+    )
+    done = generate("-i", source, "--format=csv", "--ban=lnog hair")
+    assert done.status == 1
+    assert "line 3: rating cannot be 'mild'" in done.err and "line 4: max_tags must be" in done.err
+    assert done.err.count("'lnog hair' in ban matches no tag. Did you mean 'long hair'") == 1
+    rows = list(csv.DictReader(io.StringIO(done.out)))
+    assert [(row["line"], row["id"]) for row in rows] == [("2", "a"), ("5", "'=1+1")]
+    assert rows[0]["text"] == "'=_="
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["solo", "--min-tags=3", "--max-tags=1"], "above max_tags"),
+        (["solo", "--top-p=0"], "top_p must be"),
+        (["solo", "--max-tokens=999"], "past the model's 256"),
+        (["solo", "--resume"], "--resume needs --output"),
+        (["prompts.csv"], "Pass it with --input"),
+        (["-i", "missing.txt"], "missing.txt: No such file"),
+    ],
+)
+def test_a_bad_flag_is_one_clear_error(generate, arguments, message):
+    done = generate(*arguments)
+    assert (done.status, done.out) == (2, "") and message in done.err
+
+
+def test_no_file_is_overwritten_unasked(generate, tmp_path):
+    (path := tmp_path / "tags.txt").write_text("solo\n")
+    assert "exists" in generate("solo", "-o", path).err
+    assert "is the input" in generate("-i", path, "-o", path, "--overwrite").err
+    assert "left as it is" in generate("solo", "-o", path, "--resume").err
+    assert path.read_text() == "solo\n"
+    assert generate("smile", "--max-tags=0", "-o", path, "--overwrite").status == 0
+    assert path.read_text() == "smile\n"
+
+
+def test_a_killed_run_resumes_to_the_rows_of_an_unbroken_one(generate, v2_model, tmp_path):
+    source, whole, broken = tmp_path / "in.txt", tmp_path / "whole.csv", tmp_path / "broken.csv"
+    prompts = "\n".join(TAGS["general"] * 4)
+    source.write_text(prompts)
+    flags = ["-i", source, "-n2", "--batch-size=8", "--max-tags=6"]
+    program = [sys.executable, "-m", "tokendock.cli", "generate", v2_model, "--engine=transformers"]
+    with subprocess.Popen([*program, *flags, "-o", broken], cwd=ROOT) as run:
+        while run.poll() is None and not ((progress := read_progress(broken)) and progress.rows):
+            time.sleep(0.005)
+        run.kill()
+    assert run.returncode == -signal.SIGKILL
+    with broken.open("a") as file:
+        file.write("half a ro")
+
+    assert (
+        "began with max_tags = 6" in generate(*flags, "--max-tags=7", "-o", broken, "--resume").err
+    )
+    source.write_text("sun\n" + prompts)
+    assert "input rows have changed" in generate(*flags, "-o", broken, "--resume").err
+    source.write_text(prompts)
+    assert generate(*flags, "-o", broken, "--resume").status == 0
+    assert generate(*flags, "-o", whole, f"--seed={progress.seed}").status == 0
+    assert broken.read_bytes() == whole.read_bytes()
+    assert len(whole.read_text().splitlines()) == 1 + len(TAGS["general"]) * 8
+    assert read_progress(broken) is None
+
+
+@pytest.mark.engine
+def test_vllm_reads_stdin_and_writes_only_results(v2_model):
+    rows = [{"prompt": "solo", "id": n, "min_tags": n, "max_tags": n, "seed": 5} for n in (4, 2, 4)]
+    flags = ["--engine=vllm", "--input-format=jsonl", "--format=jsonl"]
+    done = run_python(
+        "-m", "tokendock.cli", "generate", v2_model, *flags, stdin="\n".join(map(json.dumps, rows))
+    )
+    results = [json.loads(line) for line in done.out.splitlines()]
+    assert [(each["id"], len(each["generated"])) for each in results] == [(4, 4), (2, 2), (4, 4)]
+    assert results[0]["generated"] == results[2]["generated"]
+
+
+@pytest.mark.parametrize(("example", "lines"), [("offline_batch", 4), ("transformers_generate", 2)])
+def test_the_examples(v2_model, example, lines):
+    printed = run_python(f"examples/{example}.py", v2_model).out.splitlines()[-lines:]
+    assert len(printed) == lines
+    for line in printed:
+        assert line.count(", ") >= 4 and line.count(" eyes") <= 1

@@ -1,0 +1,131 @@
+"""Prompt files as people and spreadsheets save them."""
+
+import itertools
+import tracemalloc
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tokendock.errors import InputError
+from tokendock.offline.rows import read_rows
+from tokendock.tables import open_text
+
+CLEAN = 'prompt,character,max_tags\n"1girl, café",hatsune miku,3\nsolo,,\n'
+FIELDS = [
+    {"general": "1girl, café", "character": "hatsune miku", "max_tags": 3},
+    {"general": "solo"},
+]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, kind="csv"):
+        path = tmp_path / "prompts"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        with open_text(path) as file:
+            return list(read_rows(file, "prompts.csv", kind))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "sep=;\nprompt;character;max_tags\n1girl, café;hatsune miku;3,0\nsolo;;",
+        "prompt\tcharacter\tmax_tags\n1girl, café\thatsune miku\t3.0\nsolo\n",
+        "Prompts\n,,\n Prompt , CHARACTER, Max Tags,\n"
+        '"1girl, café", hatsune miku , 3,\n\n,,\nsolo,,\n',
+        ',prompt,character,dart_max_tags,notes\n0,"1girl, café",hatsune miku,3,x\n1,solo,,,\n',
+    ],
+)
+def test_csv_variants_give_the_clean_result(read, content):
+    assert [row.fields for row in read(content)] == FIELDS
+
+
+@pytest.mark.parametrize("title", ["", "Tags\n\n", "My list\n"])
+def test_a_single_column_needs_no_quotes(read, title):
+    rows = read(title + "prompt\n1girl, solo\n;)\n")
+    assert [row.fields for row in rows] == [{"general": "1girl, solo"}, {"general": ";)"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1girl,solo\nsmile,sun\n", "expected a header row"),
+        ("prompt,charactr\n", "line 1: Unknown field 'charactr'. Did you mean 'character'"),
+        ("prompt,tags\n", "two columns both give general"),
+        (CLEAN.encode("utf-16"), "save the file as UTF-8"),
+    ],
+    ids=range(4),
+)
+def test_an_ambiguous_file_names_the_cause(read, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content)
+
+
+def test_a_bad_csv_row_costs_only_itself(read):
+    rows = read(b'prompt,one_of,one_of_2\n"a\nb",c,d\n"open,e\nf,g,h,i\ncaf\xe9\n\x1b[2J\n"j, k"\n')
+    assert [(row.line, row.fault and row.fault[:22]) for row in rows] == [
+        (2, None),
+        (4, "The row is not valid C"),
+        (5, "It has more cells than"),
+        (6, "The row is not UTF-8 t"),
+        (7, "general holds a contro"),
+        (8, None),
+    ]
+    assert rows[0].fields == {"general": "a\nb", "one_of": ["c", "d"]}
+
+
+def test_json_lines(read):
+    rows = read(
+        '\ufeff{"Prompt": "a", "ban": ["b"], "id": 7}\r\n\r\n"c"\n{"prompt"\n[]\n{"text": "d"}',
+        "jsonl",
+    )
+    assert [row.fields for row in rows[:2]] == [
+        {"general": "a", "ban": ["b"], "id": 7},
+        {"general": "c"},
+    ]
+    assert [row.line for row in rows if row.fault] == [4, 5, 6]
+
+
+def test_text(read):
+    rows = read('\ufeffa, b\r\n\r\n{"prompt": "c"}\n' + "d" * 2_000_000 + "\n{e}", "text")
+    assert [(row.line, row.fields.get("general")) for row in rows] == [
+        (1, "a, b"),
+        (3, None),
+        (4, None),
+        (5, "{e}"),
+    ]
+
+
+@settings(max_examples=300)
+@given(
+    st.sampled_from(["csv", "jsonl", "text"]),
+    st.lists(
+        st.sampled_from(
+            [b'"', b",", b";", b"\n", b"\r", b"prompt", b"{", b"}", b":", b"\xff", b"\0", b"1"]
+        )
+    ),
+)
+def test_any_bytes_give_rows_or_one_clear_error(read, kind, pieces):
+    try:
+        lines = [row.line for row in read(b"".join(pieces), kind)]
+    except InputError as error:
+        assert "prompts.csv" in str(error)
+    else:
+        assert lines == sorted(set(lines))
+
+
+def test_reading_takes_constant_memory(tmp_path):
+    (path := tmp_path / "big.csv").write_text("prompt,seed\n" + '"1girl, solo",1\n' * 30_000)
+    with open_text(path) as file:
+        rows = read_rows(file, "big.csv", "csv")
+        tracemalloc.start()
+        assert sum(1 for _ in itertools.filterfalse(lambda row: row.fault, rows)) == 30_000
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert peak < 200_000
