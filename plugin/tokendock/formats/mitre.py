@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -113,6 +114,12 @@ class MitreTokenizer(SentencepieceTokenizer):
             # Spaces keep the offsets right, and sentencepiece drops them.
             return self._frames[_checked(tag[1])], " " * tag.end() + text[tag.end() :]
         return self.frame, text
+
+    def frames_of(self, texts: Sequence[str]) -> tuple[Sequence[Frame], Sequence[str]]:
+        if "__" not in "".join(texts):
+            return super().frames_of(texts)
+        frames, untagged = zip(*map(self.frame_of, texts), strict=True)
+        return frames, untagged
 
     # transformers calls these two around `text_target`, on the copy that one call has to itself.
     def _switch_to_input_mode(self) -> None:

@@ -1,6 +1,7 @@
 """The encoding half of the tokenizer: a short path for ids, and transformers' own for the rest."""
 
 import copy
+from collections.abc import Sequence
 from itertools import repeat
 from typing import Any, Self
 
@@ -32,6 +33,10 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
     def frame_of(self, text: str) -> tuple[Frame, str]:
         """The frame for `text`, and the text to put in it."""
         return self.frame, text
+
+    def frames_of(self, texts: Sequence[str]) -> tuple[Sequence[Frame], Sequence[str]]:
+        """`frame_of` for a batch. Override both, or neither."""
+        return [self.frame] * len(texts), texts
 
     def for_call(self, options: dict[str, Any]) -> Self:
         """Takes a format's own keywords out of `options`, and gives a tokenizer to obey them."""
@@ -142,14 +147,17 @@ class EncodingTokenizer(PreTrainedTokenizerFast):
     ) -> list[list[int]]:
         frames: Any = [_NO_FRAME] * len(texts)
         if add_special_tokens:
-            frames, texts = zip(*map(self.frame_of, texts), strict=True)
+            frames, texts = self.frames_of(texts)
         rows = self.codec.encode_batch(texts, self.split_special_tokens)
         if truncation or (truncation is None and max_length is not None):
             limit = self.model_max_length if max_length is None else max_length
             rooms = (limit - frame.length for frame in frames)
             rows = list(map(self._truncated, rows, rooms))
-        pairs = zip(rows, frames, strict=True)
-        return [[*f.prefix, *ids, *f.suffix] if f.length else ids for ids, f in pairs]
+        for ids, frame in zip(rows, frames, strict=True):
+            if frame.length:
+                ids[:0] = frame.prefix
+                ids += frame.suffix
+        return rows
 
     def _truncated(self, ids: list[int], room: int) -> list[int]:
         kept = min(max(room, 0), len(ids))

@@ -23,7 +23,7 @@ def gather(ids: np.ndarray, starts: np.ndarray, blob: np.ndarray) -> np.ndarray:
         if token_id < count:
             start = uint64(starts[token_id])
             length = uint64(starts[token_id + 1]) - start
-            # Copying too much is quicker than branching on the length. The next token overwrites it.
+            # Copying too much beats branching on the length. The next token overwrites it.
             for offset in range(STRIDE):
                 joined[end + uint64(offset)] = blob[start + uint64(offset)]
             for offset in range(uint64(STRIDE), length):

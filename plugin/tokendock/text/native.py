@@ -126,13 +126,14 @@ class NativeCodec(Codec):
         return ids
 
     def encode_batch(self, texts: Sequence[str], split_specials: bool) -> list[list[int]]:
-        pattern = self._added_patterns[split_specials]
-        mixed = [
-            row
-            for row, text in enumerate(texts)
-            if self._may_hold_added(text, split_specials)
-            and (type(text) is not str or (pattern and pattern.search(text)))
-        ]
+        mixed = []
+        if set(map(type, texts)) != {str} or self._may_hold_added("".join(texts), split_specials):
+            pattern = self._added_patterns[split_specials]
+            mixed = [
+                row
+                for row, text in enumerate(texts)
+                if type(text) is not str or (pattern and pattern.search(text))
+            ]
         plain = list(texts)
         for row in mixed:
             plain[row] = ""

@@ -26,13 +26,17 @@ def stream_backend(codec: Codec) -> Tokenizer:
     except UnicodeDecodeError:
         tokens, steps = list(map(_spelled, codec.token_bytes)), [decoders.ByteLevel()]
     if codec.strips_leading_space:
-        steps += [decoders.Fuse(), decoders.Strip(" ", left=1)]
+        # Metaspace is quicker, but drops every space of the first token and not just one.
+        if steps or any(" " in token[1:] for token in tokens):
+            steps += [decoders.Fuse(), decoders.Strip(" ", left=1)]
+        else:
+            steps = [decoders.Metaspace(" ")]
 
     vocab = {token: token_id for token_id, token in enumerate(tokens)}
     if len(vocab) == len(tokens):
         backend = Tokenizer(models.WordLevel(vocab))
     else:  # A byte piece repeats a letter. Only this model takes that, and it is slower to build.
         backend = Tokenizer(models.Unigram([(token, 0.0) for token in tokens], 0))
-    backend.decoder = decoders.Sequence(steps)
+    backend.decoder = steps[0] if len(steps) == 1 else decoders.Sequence(steps)
     backend.add_special_tokens([AddedToken(tokens[i], normalized=False) for i in codec.special_ids])
     return backend

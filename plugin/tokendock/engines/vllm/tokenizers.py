@@ -9,7 +9,25 @@ from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
 
 from tokendock.formats import FORMATS, format_class
 from tokendock.formats.native import NativeTokenizer
+from tokendock.text.grammar import NEVER_TEXT, grammar_bytes
 from tokendock.text.stream_backend import stream_backend
+
+
+def outlines_vocabulary(tokenizer: Any) -> Any:
+    """What vLLM's outlines backend matches with.
+
+    vLLM works it out from decoded strings, and so mistakes tokens that hold part of a character.
+    """
+    from outlines_core import Vocabulary
+    from vllm.v1.structured_output.utils import OutlinesVocabulary, get_outlines_vocabulary
+
+    if not isinstance(tokenizer, NativeTokenizer):
+        return get_outlines_vocabulary(tokenizer)
+    ids_by_bytes: dict[bytes, list[int]] = {}
+    for token_id, data in enumerate(grammar_bytes(tokenizer)):
+        if data and not data.startswith(NEVER_TEXT):
+            ids_by_bytes.setdefault(data, []).append(token_id)
+    return OutlinesVocabulary(Vocabulary(tokenizer.eos_token_id, ids_by_bytes))
 
 
 class _ForVllm(ThreadSafeHFTokenizerMixin):
@@ -28,6 +46,8 @@ class _ForVllm(ThreadSafeHFTokenizerMixin):
 
 
 class _NativeForVllm(_ForVllm):
+    _outlines_vocabulary = cached_property(outlines_vocabulary)  # Where vLLM caches its own.
+
     @cached_property
     def _stream_backend(self: Any) -> Tokenizer:
         return stream_backend(self.codec)

@@ -1,0 +1,87 @@
+"""Tests a model's tokenizer before it is served, beside the engine's own."""
+
+import random
+import shlex
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tokendock.check import probes, walks
+from tokendock.check.findings import Check, Finding, Report
+from tokendock.check.subject import Subject
+from tokendock.dart import DartRules
+from tokendock.errors import LoadError
+from tokendock.formats import load
+from tokendock.formats.config import read_model_config, read_settings
+from tokendock.formats.files import ModelFiles
+
+SAMPLES = [
+    "The quick brown fox doesn't jump over 1,234.56 lazy dogs!",
+    "Größere Bäume wachsen langsam, n'est-ce pas?",
+    "Съешь ещё этих мягких булок.",
+    "今日は天気がいいので、散歩に行きます。",
+    "한국어와 中文 함께",
+    '{"a": "b c", "d": [1, 2]}',
+    "def f(x):\n    return x  # 🙂",
+]
+
+Probe = Callable[[Subject], Finding]
+_COMMON: dict[str, Probe] = {
+    "round trips": probes.round_trips,
+    "streaming": probes.streaming,
+    "gaps": probes.gaps,
+    "stop tokens": probes.stop_tokens,
+    "width": probes.width,
+}
+_GRAMMARS: dict[str, Probe] = {
+    "xgrammar": partial(walks.grammar_walks, backend_for=walks.xgrammar_backend),
+    "llguidance": partial(walks.grammar_walks, backend_for=walks.llguidance_backend),
+    "outlines": partial(walks.grammar_walks, backend_for=walks.outlines_backend),
+}
+
+
+def check_model(model: str, mode: str = "auto", revision: str | None = None) -> Report:
+    """Raises `LoadError` if the tokenizer does not load at all."""
+    tokenizer = load(model, mode, revision=revision)
+    mode = getattr(tokenizer, "mode", "hf")
+    stock, stock_error = tokenizer, None
+    if mode != "hf":
+        try:
+            stock = load(model, "hf", revision=revision)
+        except LoadError as error:
+            stock, stock_error = None, _first_line(error.__cause__ or error)
+
+    files = ModelFiles(model, revision=revision)
+    rules = getattr(tokenizer, "rules", None)
+    subject = partial(
+        Subject,
+        width=read_model_config(files, "config.json").vocab_size,
+        stop_ids=read_settings(files)["stop_token_ids"],
+        samples=_tag_lists(rules) if rules else SAMPLES,
+        rules=rules,
+    )
+
+    def run(probe: Probe, tokenizer: Any) -> Finding | None:
+        try:
+            return None if tokenizer is None else probe(subject(tokenizer))
+        except Exception as error:  # Whatever a tokenizer raises is the finding.
+            return Finding("fail", f"{type(error).__name__}: {_first_line(error)}")
+
+    ours = None if mode == "hf" else tokenizer
+    wanted = _COMMON | ({"rules": probes.rules} if rules else _GRAMMARS)
+    checks = [Check(name, run(probe, ours), run(probe, stock)) for name, probe in wanted.items()]
+    flags = [] if mode == "hf" else ["--tokenizer-mode", mode]
+    flags += ["--revision", revision] if revision else []
+    return Report(model, mode, checks, stock_error, shlex.join(["vllm", "serve", model, *flags]))
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:200]
+
+
+def _tag_lists(rules: DartRules) -> list[str]:
+    tags = [
+        token for token, is_tag in zip(rules.vocabulary.tokens, rules.is_tag, strict=True) if is_tag
+    ]
+    rng = random.Random(0)
+    return [", ".join(rng.sample(tags, min(8, len(tags)))) for _ in range(50)]
