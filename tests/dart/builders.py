@@ -130,6 +130,13 @@ def full_size_content(size=67_996, shuffled=False):
     return tokens, chain_rules(tokens, tags | {"general": names})
 
 
+def write_full_size(folder, size=67_996):
+    tokens, content = full_size_content(size)
+    write_tokenizer(folder, tokens, [token for token in tokens if token.startswith("<")])
+    (folder / "tag_category.json").write_text(json.dumps(content))
+    return folder
+
+
 @cache
 def full_size_rules(size=67_996, shuffled=False):
     tokens, content = full_size_content(size, shuffled)

@@ -21,7 +21,8 @@ class MaskBatch:
         self.rules = rules
         self.size = size
         self._min_width = rules.compiled.min_width
-        self._states = torch.from_numpy(rules.states.new()).to(device).repeat(size, 1)
+        # numpy asks for huge pages, which spares the CPU kernel a page walk for each row.
+        self._states = torch.from_numpy(np.tile(rules.states.new(), (size, 1))).to(device)
         self.device = self._states.device
         # The variable lets Triton's interpreter run the GPU kernels on a CPU.
         use_numba = self._states.is_cpu and os.environ.get("TOKENDOCK_MASK_KERNEL") != "triton"

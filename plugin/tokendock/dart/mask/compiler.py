@@ -81,6 +81,11 @@ def compile_rules(rules: DartRules) -> Compiled:
         limits[position, layout.ENABLED_PLANE] = plane_of.get(key, layout.UNUSED)
         limits[position, layout.IS_GENERAL] = rules.names[key] == "general"
 
+    for position, chunks in enumerate(listed.reshape(positions, -1, layout.CHUNK_WORDS).any(2)):
+        if len(held := np.flatnonzero(chunks)):
+            limits[position, layout.FIRST_WORD] = held[0] * layout.CHUNK_WORDS
+            limits[position, layout.END_WORD] = (held[-1] + 1) * layout.CHUNK_WORDS
+
     tables = Tables(
         machine.token_class,
         machine.moves(),
@@ -89,6 +94,7 @@ def compile_rules(rules: DartRules) -> Compiled:
         exits.view(np.int32),
         *_compile_mappings(rules, plane_of, words),
     )
+    tables = Tables(*(np.ascontiguousarray(table, np.int32) for table in tables))
     return Compiled(tables, planes, inside, ended, max(chain(*machine.exits)) + 1)
 
 
@@ -182,4 +188,4 @@ def _compile_mappings(
     np.bitwise_or.at(edits[:, 2], edit_of, disable)
     edits[:, 2] = ~edits[:, 2]
     starts = np.searchsorted(targets >> 32, np.arange(rules.vocab_size + 1))
-    return starts.astype(np.int32), edits.astype(np.int32)
+    return starts, edits

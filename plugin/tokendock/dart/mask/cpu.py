@@ -1,16 +1,19 @@
 """The CPU kernels. They index without bounds checks, so their callers check shapes."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import njit
+from numba import njit, typeof
 
 from tokendock.dart.mask.layout import (
     ALLOW_PLANE,
     COUNTERS,
     ENABLED_PLANE,
+    END_WORD,
     FINISH,
     FINISH_AT,
+    FIRST_WORD,
     GENERAL_TAGS,
     GROUP_BITS,
     IS_GENERAL,
@@ -84,10 +87,16 @@ def _fill(tables: Tables, state: np.ndarray, width: int, out: np.ndarray) -> Non
     unused = state[COUNTERS:]
     enabled = state[COUNTERS + limits[ENABLED_PLANE] * words :]
     allowed = state[COUNTERS + general * state[ALLOW_PLANE] * words :]
-    room = np.int32(0 if full else -1)
     count = min(words, len(out))
-    for word in range(count):
-        out[word] = listed[word] & unused[word] & enabled[word] & allowed[word] & room | exits[word]
+    first = min(limits[FIRST_WORD], count)
+    end = first if full else min(limits[END_WORD], count)
+    # Unsigned, or numba's check for negative indices would keep the loops from vectorising.
+    for word in range(np.uint64(first)):
+        out[word] = exits[word]
+    for word in range(np.uint64(first), np.uint64(end)):
+        out[word] = listed[word] & unused[word] & enabled[word] & allowed[word] | exits[word]
+    for word in range(np.uint64(end), np.uint64(count)):
+        out[word] = exits[word]
     out[count:] = 0
 
     if general and state[GENERAL_TAGS] < state[MIN_TAGS]:
@@ -115,20 +124,26 @@ def advance(tables: Tables, state: np.ndarray, tokens: np.ndarray) -> None:
 
 
 @kernel
-def accept_if_allowed(tables: Tables, state: np.ndarray, token: int) -> bool:
-    if not 0 <= token < len(tables.token_class):
-        return False
-    bits = np.empty(tables.listed.shape[1], np.int32)
-    _fill(tables, state, len(tables.token_class), bits)
-    if not bits[token >> 5] >> (token & 31) & 1:
-        return False
-    _accept(tables, state, token)
-    return True
+def fill(tables: Tables, state: np.ndarray, out: np.ndarray) -> None:
+    _fill(tables, state, len(out) * 32, out)
 
 
 @kernel
-def fill_bitmask(tables: Tables, state: np.ndarray, bitmask: np.ndarray, row: int) -> None:
-    _fill(tables, state, bitmask.shape[1] * 32, bitmask[row])
+def accept_if_set(tables: Tables, state: np.ndarray, bits: np.ndarray, token: int) -> bool:
+    """`bits` is the state's bitset, before and after."""
+    if not bits[token >> 5] >> (token & 31) & 1:
+        return False
+    _accept(tables, state, token)
+    _fill(tables, state, len(bits) * 32, bits)
+    return True
+
+
+@cache
+def direct_accept_if_set() -> Any:
+    """`accept_if_set` without numba's look at the argument types, which takes most of a call."""
+    row, table = np.empty(0, np.int32), np.empty((0, 0), np.int32)
+    tables = Tables(row, table, table, table, table, row, table)
+    return accept_if_set.compile(tuple(map(typeof, (tables, row, row, 0))))
 
 
 @kernel

@@ -39,7 +39,9 @@ ANY_TAG = 2
 MAX_COUNT = 0
 ENABLED_PLANE = 1
 IS_GENERAL = 2
-LIMIT_COLUMNS = 3
+FIRST_WORD = 3  # The span of whole chunks that holds the listed tags
+END_WORD = 4
+LIMIT_COLUMNS = 5
 
 STAY = -1
 UNLIMITED = 2**31 - 1

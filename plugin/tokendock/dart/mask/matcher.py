@@ -24,6 +24,12 @@ class DartMatcher:
         self._after_prompt = rules.states.after(prompt_ids, options)
         self._state = self._after_prompt.copy()
         self._accepted: list[int] = []
+        # Accepting a token needs the bitset anyway, so it is kept, and filling is one copy.
+        self._bits = np.empty(rules.compiled.words, np.int32)
+        self._bitmask: object = None
+        self._rows = np.empty((0, 0), np.int32)
+        cpu.fill(self._tables, self._state, self._bits)
+        self._accept = cpu.direct_accept_if_set()
 
     @property
     def stop_token_ids(self) -> list[int]:
@@ -31,25 +37,20 @@ class DartMatcher:
 
     def accept_token(self, token_id: int) -> bool:
         """False, with nothing changed, if the token is not allowed."""
-        accepted = cpu.accept_if_allowed(self._tables, self._state, int(token_id))
-        if accepted:
-            self._accepted.append(int(token_id))
-        return accepted
+        token = int(token_id)
+        bits = self._bits
+        if 0 <= token < len(bits) * 32 and self._accept(self._tables, self._state, bits, token):
+            self._accepted.append(token)
+            return True
+        return False
 
     def fill_next_token_bitmask(self, bitmask: "torch.Tensor | np.ndarray", index: int = 0) -> bool:
         """Fills one row of `xgrammar.allocate_token_bitmask(...)`. True says to apply it."""
-        words = bitmask if isinstance(bitmask, np.ndarray) else bitmask.numpy()
-        if words.ndim == 1:
-            words = words[None]
-        shape = words.shape
-        if words.dtype != np.int32 or len(shape) != 2 or shape[1] < self._min_words:
-            raise ValueError(
-                f"Expected an int32 bitmask of shape [rows, {self._min_words} or more], "
-                f"not {words.dtype} of shape {list(shape)}."
-            )
-        if not 0 <= index < shape[0]:
-            raise IndexError(f"Row {index} is outside a bitmask of {shape[0]} rows.")
-        cpu.fill_bitmask(self._tables, self._state, words, index)
+        if bitmask is not self._bitmask:
+            self._attach(bitmask)
+        if not 0 <= index < len(self._rows):
+            raise IndexError(f"Row {index} is outside a bitmask of {len(self._rows)} rows.")
+        self._rows[index] = self._bits
         return True
 
     def rollback(self, num_tokens: int = 1) -> None:
@@ -62,9 +63,22 @@ class DartMatcher:
         del self._accepted[kept:]
         self._state[:] = self._after_prompt
         self._rules.states.advance(self._state, self._accepted)
+        cpu.fill(self._tables, self._state, self._bits)
 
     def is_terminated(self) -> bool:
         return bool(self._state[layout.POSITION] == self._rules.compiled.ended)
 
     def reset(self) -> None:
         self.rollback(len(self._accepted))
+
+    def _attach(self, bitmask: "torch.Tensor | np.ndarray") -> None:
+        rows = np.atleast_2d(bitmask if isinstance(bitmask, np.ndarray) else bitmask.numpy())
+        if rows.dtype != np.int32 or rows.ndim != 2 or rows.shape[1] < self._min_words:
+            raise ValueError(
+                f"Expected an int32 bitmask of shape [rows, {self._min_words} or more], "
+                f"not {rows.dtype} of shape {list(rows.shape)}."
+            )
+        self._bitmask, self._rows = bitmask, rows
+        if rows.shape[1] != len(self._bits):
+            self._bits = np.empty(rows.shape[1], np.int32)
+            cpu.fill(self._tables, self._state, self._bits)

@@ -1,8 +1,8 @@
-"""Writes -inf where a bitset is clear, 32 logits to an instruction group.
+"""Writes -inf where a bitset is clear.
 
-numba does not vectorise a loop over bits, so the two stores are spelt as LLVM vectors, which
-LLVM lowers to whatever the processor has. Logits are addressed as integers of their own width,
-which serves bfloat16 too.
+numba does not vectorise a loop over bits, so the stores are spelt as LLVM vectors, which LLVM
+lowers to whatever the processor has. Logits are addressed as integers of their own width, which
+serves bfloat16 too.
 """
 
 from typing import Any
@@ -10,67 +10,129 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from tokendock.dart.mask.layout import CHUNK_WORDS
 
+LINE = 64
+STORE_BYTES = 32  # Out of cache, 64-byte stores were a fifth slower.
+PREFETCH_BYTES = 4096  # The hardware's own prefetcher stops at the end of a page.
+_INT32 = ir.IntType(32)
 
-def _lanes(builder: Any, address: Any, index: Any, value: Any, count: int) -> tuple[Any, Any]:
-    """A pointer to `count` logits from `index` on, and `value` repeated as often."""
+
+def _lanes(builder: Any, address: Any, value: Any, count: int) -> tuple[Any, Any]:
+    """A pointer to `count` items of `value`'s type, and `value` repeated as often."""
     vector = ir.VectorType(value.type, count)
-    first = builder.gep(builder.inttoptr(address, value.type.as_pointer()), [index])
-    one = builder.insert_element(ir.Constant(vector, None), value, ir.IntType(32)(0))
-    repeat = ir.Constant(ir.VectorType(ir.IntType(32), count), None)
-    return builder.bitcast(first, vector.as_pointer()), builder.shuffle_vector(one, one, repeat)
+    one = builder.insert_element(ir.Constant(vector, None), value, _INT32(0))
+    values = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT32, count), None))
+    return builder.inttoptr(address, vector.as_pointer()), values
 
 
-def _filler(count: int) -> Any:
+def _filler(size: int) -> Any:
+    """Fills `size` bytes, or one item if that is more."""
+
     @intrinsic
-    def fill(typing: Any, address: Any, index: Any, value: Any) -> Any:
+    def fill(typing: Any, address: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            address, index, value = arguments
-            pointer, values = _lanes(builder, address, index, value, count)
+            address, item = arguments
+            pointer, values = _lanes(builder, address, item, max(1, size * 8 // value.bitwidth))
             builder.store(values, pointer, align=1)
 
-        return types.void(types.int64, types.int64, value), generate
+        return types.void(types.int64, value), generate
 
     return fill
 
 
-_fill_one, _fill_word = _filler(1), _filler(32)
+_fill_one, _fill_store = _filler(1), _filler(STORE_BYTES)
 
 
 @intrinsic
-def _blend_word(typing: Any, address: Any, index: Any, value: Any, word: Any) -> Any:
+def _blend_word(typing: Any, address: Any, value: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, index, value, word = arguments
-        pointer, values = _lanes(builder, address, index, value, 32)
+        address, value, word = arguments
+        pointer, values = _lanes(builder, address, value, 32)
         keep = builder.bitcast(word, ir.VectorType(ir.IntType(1), 32))
-        builder.store(
-            builder.select(keep, builder.load(pointer, align=1), values), pointer, align=1
-        )
+        blended = builder.select(keep, builder.load(pointer, align=1), values)
+        builder.store(blended, pointer, align=1)
 
-    return types.void(types.int64, types.int64, value, types.int32), generate
+    return types.void(types.int64, value, types.int32), generate
+
+
+@intrinsic
+def _words_other_than(typing: Any, address: Any, value: Any) -> Any:
+    """One bit for each word of a chunk."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, value = arguments
+        pointer, values = _lanes(builder, address, value, CHUNK_WORDS)
+        differ = builder.icmp_signed("!=", builder.load(pointer, align=1), values)
+        return builder.zext(builder.bitcast(differ, ir.IntType(CHUNK_WORDS)), ir.IntType(64))
+
+    return types.int64(types.int64, types.int32), generate
+
+
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        to_read_from_l2 = map(_INT32, (0, 2, 1))
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), *to_read_from_l2])
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def _item_bytes(typing: Any, value: Any) -> Any:
+    return types.int64(value), lambda *_: ir.IntType(64)(value.bitwidth // 8)
+
+
+@njit(inline="always")
+def _fill_span(start: int, end: int, blocked: Any) -> None:
+    """Whole lines, with unaligned stores over the two ends."""
+    for offset in range(0, LINE, STORE_BYTES):
+        _fill_store(start + offset, blocked)
+        _fill_store(end - LINE + offset, blocked)
+    for line in range(start + -start % LINE, end - LINE, LINE):
+        for offset in range(0, LINE, STORE_BYTES):
+            _fill_store(line + offset, blocked)
 
 
 @njit(inline="always")
 def write_masked(address: int, width: int, blocked: Any, words: np.ndarray) -> None:
     """`words` covers `width`. Deciding per chunk keeps the branches predictable."""
-    chunks = width // (32 * CHUNK_WORDS)
-    for chunk in range(chunks):
-        first = chunk * CHUNK_WORDS
-        every, some = np.int32(-1), np.int32(0)
-        for word in range(CHUNK_WORDS):
-            bits = words[np.uint64(first + word)]
-            every, some = np.int32(every & bits), np.int32(some | bits)
-        if some == 0:
-            for word in range(first, first + CHUNK_WORDS):
-                _fill_word(address, word * 32, blocked)
-        elif every != -1:
-            for word in range(first, first + CHUNK_WORDS):
-                _blend_word(address, word * 32, blocked, words[np.uint64(word)])
-    for word in range(chunks * CHUNK_WORDS, width // 32):
-        _blend_word(address, word * 32, blocked, words[word])
+    item, bits = _item_bytes(blocked), words.ctypes.data
+    chunked, end = width // (32 * CHUNK_WORDS) * CHUNK_WORDS, 0
+    while end < chunked:
+        first = end
+        while end < chunked and not _words_other_than(bits + 4 * end, 0):
+            end += CHUNK_WORDS
+        if end > first:
+            _fill_span(address + first * 32 * item, address + end * 32 * item, blocked)
+            continue
+
+        end += CHUNK_WORDS
+        pending = _words_other_than(bits + 4 * first, -1)
+        if pending == (1 << CHUNK_WORDS) - 1:
+            for word in range(first, end):
+                for offset in range(0, 32 * item, LINE):
+                    _prefetch(address + word * 32 * item + PREFETCH_BYTES + offset)
+                _blend_word(address + word * 32 * item, blocked, words[np.uint64(word)])
+            continue
+        while pending:
+            word = first + trailing_zeros(pending)
+            pending &= pending - 1
+            closed = ~np.int64(words[np.uint64(word)]) & 0xFFFFFFFF
+            if closed & (closed - 1):
+                _blend_word(address + word * 32 * item, blocked, words[np.uint64(word)])
+            else:  # A lone used tag. A blend would wait for two or three lines of memory.
+                _fill_one(address + (word * 32 + trailing_zeros(closed)) * item, blocked)
+
+    for word in range(chunked, width // 32):
+        if words[word] != -1:
+            _blend_word(address + word * 32 * item, blocked, words[word])
     for token in range(width // 32 * 32, width):
         if not words[token >> 5] >> (token & 31) & 1:
-            _fill_one(address, token, blocked)
+            _fill_one(address + token * item, blocked)

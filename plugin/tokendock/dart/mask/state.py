@@ -73,9 +73,9 @@ class StateFactory:
 
     def allowed(self, state: np.ndarray) -> np.ndarray:
         """One uint8 flag for each token."""
-        words = np.empty((1, self._compiled.words), np.int32)
-        cpu.fill_bitmask(self._compiled.tables, state, words, 0)
-        return layout.unpack(words[0], self._rules.vocab_size)
+        words = np.empty(self._compiled.words, np.int32)
+        cpu.fill(self._compiled.tables, state, words)
+        return layout.unpack(words, self._rules.vocab_size)
 
     def plane(self, state: np.ndarray, index: int) -> np.ndarray:
         return layout.plane(state, index, self._compiled.words)
