@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import tokendock
-from benchmarks.harness import Row, race, speedup
+from benchmarks.harness import Row, overhead, race, speedup
 from benchmarks.texts import PROMPT_PIECES, SCRIPTS, WORKLOADS, fresh_texts
 from benchmarks.tokenizer_peers import Subject, logos, mitre
 
@@ -14,6 +14,7 @@ OVER_UPSTREAM = {"logos": 7, "mitre": 3}
 OVER_RAW = {"logos": {"prompts": 1.5, "documents": 2}, "mitre": {"prompts": 0.9, "documents": 0.9}}
 VLLM_OPTIONS = {"truncation": True, "max_length": 2**20, "add_special_tokens": True}
 BATCH = 1024
+MEGABYTE_PIECES = 215_000
 
 
 def each(encode: Callable[[str], Any]) -> Callable[[list[str]], None]:
@@ -66,8 +67,27 @@ def batches(subject: Subject, ours: Any) -> Iterator[Row]:
         yield speedup("Batch", case, times, *peers, target=OVER_RAW[subject.mode]["prompts"])
 
 
+def growth(subject: Subject, ours: Any) -> Row:
+    """Encodes and decodes one text of 10 MB, against its ten parts."""
+
+    def there_and_back(text: str) -> None:
+        ours.decode(ours.encode(text))
+
+    def fresh(_: int) -> dict[str, list[str]]:
+        texts = fresh_texts("Latin", 20, MEGABYTE_PIECES)
+        return {"whole": [" ".join(texts[:10])], "parts": texts[10:]}
+
+    contenders = {
+        "tokendock": lambda texts: each(there_and_back)(texts["whole"]),
+        "ten texts of 1 MB": lambda texts: each(there_and_back)(texts["parts"]),
+    }
+    times = race(contenders, fresh, rounds=3)
+    return overhead("Growth", f"{subject.name}, 10 MB", times, "ten texts of 1 MB", target=1.3)
+
+
 def rows() -> Iterator[Row]:
     for subject in (logos("cl100k_base"), logos("o200k_base"), mitre()):
         ours = tokendock.load(subject.folder, subject.mode)
         yield from single_texts(subject, ours)
         yield from batches(subject, ours)
+        yield growth(subject, ours)

@@ -2,6 +2,7 @@
 
 import random
 import shlex
+import textwrap
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -49,7 +50,7 @@ def check_model(model: str, mode: str = "auto", revision: str | None = None) -> 
         try:
             stock = load(model, "hf", revision=revision)
         except LoadError as error:
-            stock, stock_error = None, _first_line(error.__cause__ or error)
+            stock, stock_error = None, _in_short(error.__cause__ or error)
 
     files = ModelFiles(model, revision=revision)
     rules = getattr(tokenizer, "rules", None)
@@ -65,7 +66,7 @@ def check_model(model: str, mode: str = "auto", revision: str | None = None) -> 
         try:
             return None if tokenizer is None else probe(subject(tokenizer))
         except Exception as error:  # Whatever a tokenizer raises is the finding.
-            return Finding("fail", f"{type(error).__name__}: {_first_line(error)}")
+            return Finding("fail", f"{type(error).__name__}: {_in_short(error)}")
 
     ours = None if mode == "hf" else tokenizer
     wanted = _COMMON | ({"rules": probes.rules} if rules else _GRAMMARS)
@@ -75,8 +76,8 @@ def check_model(model: str, mode: str = "auto", revision: str | None = None) -> 
     return Report(model, mode, checks, stock_error, shlex.join(["vllm", "serve", model, *flags]))
 
 
-def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:200]
+def _in_short(error: BaseException) -> str:
+    return textwrap.shorten(str(error), 160, placeholder=" ...")
 
 
 def _tag_lists(rules: DartRules) -> list[str]:

@@ -27,8 +27,8 @@ def round_trips(subject: Subject) -> Finding:
         lossy.append(text)
     count = len(subject.samples)
     if lossy:
-        status = "fail" if len(lossy) == count else "warn"
-        return Finding(status, f"{len(lossy)} of {count} texts change, such as {lossy[0]!r:.30}")
+        detail = f"{len(lossy)} of {count} texts change, such as {lossy[0]!r:.30}"
+        return Finding("fail" if len(lossy) == count else "warn", detail)
     return Finding("ok", f"{count} texts")
 
 

@@ -21,6 +21,7 @@ class Grammar(NamedTuple):
     name: str
     schema: str | None
     regex: str | None
+    example: str
 
     def matches(self, text: str) -> bool:
         if self.regex is not None:
@@ -40,9 +41,9 @@ _SCHEMA = {
     "additionalProperties": False,
 }
 GRAMMARS = (
-    Grammar("JSON", json.dumps(_SCHEMA), None),
-    Grammar("regex", None, r"[a-z<>/]{2,12} [0-9]{1,3}( [a-zé]{1,5})?"),
-    Grammar("choice", None, "(red apple|green pear|café)"),
+    Grammar("JSON", json.dumps(_SCHEMA), None, '{"name": "x", "ok": true}'),
+    Grammar("regex", None, r"[a-z<>/]{2,12} [0-9]{1,3}( [a-zé]{1,5})?", "ab 12 é"),
+    Grammar("choice", None, "(red apple|green pear|café)", "red café"),
 )
 
 
@@ -71,8 +72,9 @@ def walk(
         allowed = allowed_ids(matcher, width)
         if not len(allowed):
             raise WalkError("no token is allowed")
-        closing = np.intersect1d(allowed, closers) if len(ids) >= _FREE_STEPS else []
-        token_id = int(rng.choice(closing if len(closing) else allowed))
+        if len(ids) >= _FREE_STEPS and len(closing := np.intersect1d(allowed, closers)):
+            allowed = closing
+        token_id = int(allowed[rng.randrange(len(allowed))])
         if token_id in stop_ids:
             return ids
         if matcher.accept(token_id) is False:
@@ -174,11 +176,19 @@ def grammar_walks(subject: Subject, backend_for: Callable[[Subject], Backend]) -
         backend = backend_for(subject)
     except ImportError as error:
         return Finding("skip", f"{error.name} is not installed")
+    unk_id = subject.tokenizer.unk_token_id
+    unspellable = [
+        grammar.name for grammar in GRAMMARS if unk_id in subject.encode(grammar.example)
+    ]
     for grammar in GRAMMARS:
+        if grammar.name in unspellable:
+            continue
         try:
             texts = walk_texts(subject, backend(grammar), WALKS)
         except WalkError as error:
             return Finding("fail", f"{grammar.name}: {error}")
         if wrong := [text for text in texts if not grammar.matches(text)]:
             return Finding("fail", f"{grammar.name} gave {wrong[0]!r:.60}")
+    if unspellable:
+        return Finding("warn", f"the vocabulary lacks characters for {', '.join(unspellable)}")
     return Finding("ok", f"{WALKS * len(GRAMMARS)} walks match")

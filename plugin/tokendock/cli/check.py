@@ -23,7 +23,7 @@ def check(
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     revision: Revision = None,
 ) -> None:
-    """Test a model's tokenizer. The exit status is 1 if a check fails, and 2 if it does not load."""
+    """Test a model's tokenizer. Exits with 1 if a check fails, and 2 if it does not load."""
     with reserved_stdout() as stdout:
         from tokendock.check import check_model
 

@@ -1,7 +1,11 @@
 """Files on disk become a tokenizer."""
 
 import os
+import shutil
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from tokendock.errors import LoadError
@@ -50,8 +54,6 @@ def load(
 
 
 def _from_object(tokenizer: Any, mode: str, options: dict[str, Any]) -> Any:
-    from tempfile import TemporaryDirectory
-
     from transformers import PreTrainedTokenizerBase
 
     from tokendock.formats.files import ModelFiles
@@ -62,10 +64,11 @@ def _from_object(tokenizer: Any, mode: str, options: dict[str, Any]) -> Any:
     if mode == current_mode or (mode == "auto" and current_mode != "hf"):
         return tokenizer
     with TemporaryDirectory() as folder:
-        try:
+        with suppress(NotImplementedError):  # Some classes can save only their config.
             tokenizer.save_pretrained(folder)
-        except NotImplementedError:  # MITRE's own class cannot save itself.
-            return load(tokenizer.name_or_path, mode, **options)
+        for attribute, name in tokenizer.vocab_files_names.items():
+            if Path(str(path := getattr(tokenizer, attribute, None))).is_file():
+                shutil.copyfile(str(path), Path(folder, name))
         if mode == "auto" and detect_mode(ModelFiles(folder)) == "hf":
             return tokenizer
         return load(folder, mode, name_or_path=tokenizer.name_or_path, **options)

@@ -64,14 +64,18 @@ class LogosTokenizer(NativeTokenizer):
 
         # Where two names share an id, as in o200k_harmony, the first is the real one.
         own = {i: special(token) for token, i in reversed(encoding._special_tokens.items())}
-        added = with_specials(files, own | declared_tokens(files), special_names(settings), {})
+        # Logos' own class saves its specials under wrong ids, and ignores those when it loads.
+        declared = {
+            token_id: token
+            for token_id, token in declared_tokens(files).items()
+            if token.content not in encoding.special_tokens_set
+        }
         ranks = encoding._mergeable_ranks.values()
-        if len({token.content for token in added.values()}) < len(
-            added
-        ) or not added.keys().isdisjoint(ranks):
+        if declared and not declared.keys().isdisjoint(ranks):
             raise files.error(
-                CONFIG_FILE, f"its added tokens do not fit the ids of {encoding.name}."
+                CONFIG_FILE, f"an added token has the id of a rank of {encoding.name}."
             )
+        added = with_specials(files, own | declared, special_names(settings), {})
         check_width(files, file, max(ranks))
 
         named = {"encoding_name": encoding.name}

@@ -121,7 +121,7 @@ def _stock_class(files: ModelFiles) -> str:
 
     config = read_config(files)
     name = config.tokenizer_class or ""
-    shipped = config.auto_map is None and name.removesuffix("Fast") in dir(transformers)
+    shipped = config.auto_map is None and name.removesuffix("Fast") in transformers.__all__
     return name.removesuffix("Fast") if shipped else ""
 
 

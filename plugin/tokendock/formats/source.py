@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
 
@@ -34,10 +34,11 @@ class Source:
         except (SyntaxError, RecursionError, MemoryError) as error:
             raise ValueError(f"it is not valid Python ({error})") from error
         self._values = self._assignments()
+        self._mentions = Counter(map(_name, self._nodes))
         self._literal = cache(self._evaluate)
 
     def _assignments(self) -> dict[str, list[ast.AST]]:
-        """What each name is bound to. A loop or a `+=` binds it to itself, which is no literal."""
+        """What each name is bound to. `Pass` stands for a loop, `+=`, parameter or import."""
         plain: dict[ast.AST, ast.AST] = {}
         for node in self._nodes:
             if isinstance(node, ast.Assign):
@@ -49,6 +50,10 @@ class Source:
         for node in self._nodes:
             if isinstance(getattr(node, "ctx", None), ast.Store) and node not in declared:
                 values[_name(node)].append(plain.get(node, ast.Pass()))
+            elif isinstance(node, ast.arg | ast.alias):
+                name = node.arg if isinstance(node, ast.arg) else node.asname or node.name
+                if not _is_pattern_name(name):
+                    values[name].append(ast.Pass())
         return values
 
     def _evaluate(self, node: ast.AST) -> str | tuple[str, ...]:
@@ -63,8 +68,12 @@ class Source:
                 return self._joined(self._string(glue), self._literal(parts))
             case ast.Call(func=ast.Attribute(attr="compile"), args=[pattern], keywords=[]):
                 return self._string(pattern)
-            case ast.Name() | ast.Attribute() if len(self._values.get(_name(node), ())) == 1:
-                return self._literal(self._values[_name(node)][0])
+            case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
+                match self._values.get(name):
+                    case [ast.List()] if self._mentions[name] > 2:
+                        pass  # Another line may change the list.
+                    case [value]:
+                        return self._literal(value)
         raise NotALiteralError
 
     def _string(self, node: ast.AST) -> str:

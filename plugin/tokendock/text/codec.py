@@ -124,9 +124,11 @@ class BackendCodec(Codec):
         return [row.ids for row in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def encode_with_offsets(self, text: str | Sequence[str], split_specials: bool) -> Encoding:
-        return self._backend_for(split_specials).encode(
-            text, is_pretokenized=not isinstance(text, str), add_special_tokens=False
-        )
+        backend = self._backend_for(split_specials)
+        if isinstance(text, str):
+            return backend.encode(without_surrogates(text), add_special_tokens=False)
+        words = list(map(without_surrogates, text))
+        return backend.encode(words, is_pretokenized=True, add_special_tokens=False)
 
     def with_tokens(self, tokens: Sequence[AddedToken]) -> Self:
         backend = copy.deepcopy(self.backend)

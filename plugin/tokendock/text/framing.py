@@ -24,7 +24,7 @@ class Frame:
     """The special tokens that go around a text or a pair."""
 
     def __init__(self, processor: PostProcessor | None) -> None:
-        self.processor = processor
+        self.processor = processor or TemplateProcessing(single="$A", pair="$A $B:1")
         probe = _finisher(processor).encode("?")
         text_at = probe.special_tokens_mask.index(0)
         self.prefix: list[int] = probe.ids[:text_at]
@@ -49,7 +49,7 @@ class Frame:
         return cls(TemplateProcessing(single=single, pair=pair, special_tokens=specials))
 
     def count(self, pair: bool) -> int:
-        return self.processor.num_special_tokens_to_add(pair) if self.processor else 0
+        return self.processor.num_special_tokens_to_add(pair)
 
 
 class CallBackend:
@@ -85,10 +85,11 @@ class CallBackend:
             is_pretokenized and all(isinstance(w, str) for w in row)
         )
         first, *second = [row] if is_single else row
-        if add_special_tokens:
-            frame, text = self._frame_of(first if isinstance(first, str) else "")
-            first = text if isinstance(first, str) else first
-            self._finisher.post_processor = frame.processor
+        if add_special_tokens and isinstance(first, str):
+            frame, first = self._frame_of(first)
+        else:
+            frame, _ = self._frame_of("")
+        self._finisher.post_processor = frame.processor
         texts = [first, *second]
         parts = [self._codec.encode_with_offsets(t, self.encode_special_tokens) for t in texts]
         return self._finisher.post_process(*parts, add_special_tokens=add_special_tokens)

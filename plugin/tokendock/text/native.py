@@ -12,6 +12,7 @@ from tokenizers import AddedToken, Encoding
 from tokendock.text.chat import ChatText
 from tokendock.text.codec import Codec, without_surrogates
 
+_SURROGATE_ERRORS = (UnicodeEncodeError, TypeError, RuntimeError)  # Each library has its own.
 _WORD_CHARACTER = re.compile(r"\w")
 
 
@@ -114,7 +115,7 @@ class NativeCodec(Codec):
         try:
             if not self._may_hold_added(text, split_specials):
                 return self.encode_plain(text)
-        except (UnicodeEncodeError, TypeError):
+        except _SURROGATE_ERRORS:
             pass  # A lone surrogate, which the way below replaces.
         ids: list[int] = []
         plain = str(text)
@@ -139,7 +140,7 @@ class NativeCodec(Codec):
             plain[row] = ""
         try:
             rows = self.encode_plain_batch(plain)
-        except (UnicodeEncodeError, TypeError):
+        except _SURROGATE_ERRORS:
             rows = self.encode_plain_batch(list(map(without_surrogates, plain)))
         for row in mixed:
             rows[row] = self.encode(texts[row], split_specials)

@@ -108,7 +108,8 @@ class BaseTokenizer(EncodingTokenizer):
 
     def _convert_token_to_id_with_added_voc(self, token: str) -> int | None:
         token_id = self.codec.token_id(token)
-        if token_id is None and self.unk_token is not None:
+        # Where EOS doubles as the unknown token, a mistyped marker must not come to mean "stop".
+        if token_id is None and self.unk_token not in (None, self.eos_token):
             return self.codec.token_id(self.unk_token)
         return token_id
 

@@ -1,5 +1,7 @@
 """The classes behind `--tokenizer-mode`: `Dart`, `Mitre`, `Logos`, `Tiktoken`, `Sentencepiece`."""
 
+from codecs import utf_8_decode
+from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,8 @@ from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
 
 from tokendock.formats import FORMATS, format_class
 from tokendock.formats.native import NativeTokenizer
+from tokendock.text.codec import Codec
+from tokendock.text.decoding import ByteTable
 from tokendock.text.grammar import NEVER_TEXT, grammar_bytes
 from tokendock.text.stream_backend import stream_backend
 
@@ -28,6 +32,29 @@ def outlines_vocabulary(tokenizer: Any) -> Any:
         if data and not data.startswith(NEVER_TEXT):
             ids_by_bytes.setdefault(data, []).append(token_id)
     return OutlinesVocabulary(Vocabulary(tokenizer.eos_token_id, ids_by_bytes))
+
+
+def _priming_decode(codec: Codec) -> Callable[..., str]:
+    """A `decode` that keeps the prompt out of the reply.
+
+    vLLM decodes the tail of a prompt, and then primes the stream with that same list. Primed with
+    text that ends in U+FFFD, the stream would give the whole prompt back. So such a tail is cut
+    down to the bytes of its unfinished character, or else swapped for a letter.
+    """
+    table = codec.token_bytes
+    byte_ids = {token[0]: token_id for token_id, token in enumerate(table) if len(token) == 1}
+    letter = next(i for i, token in enumerate(table) if token.strip().isalnum())
+    tables = [ByteTable(table, skipped, False) for skipped in ((), codec.special_ids)]
+
+    def decode(ids: list[int], skip_special_tokens: bool = True) -> str:
+        data = tables[skip_special_tokens].join(ids)
+        text, used = utf_8_decode(data, "replace", False)
+        if used == len(data) and not text.endswith("\ufffd"):
+            return text
+        ids[:] = [byte_ids[byte] for byte in data[used:]] or [letter]
+        return "primed"
+
+    return decode
 
 
 class _ForVllm(ThreadSafeHFTokenizerMixin):
@@ -50,7 +77,9 @@ class _NativeForVllm(_ForVllm):
 
     @cached_property
     def _stream_backend(self: Any) -> Tokenizer:
-        return stream_backend(self.codec)
+        backend = stream_backend(self.codec)
+        backend.decode = _priming_decode(self.codec)
+        return backend
 
     @property
     def _tokenizer(self) -> Any:
