@@ -1,0 +1,97 @@
+"""`decode_incrementally`. The engine calls it for each token of each request."""
+
+from codecs import utf_8_decode
+from collections.abc import Sequence
+from typing import Any
+
+from tokendock.text.decoding import ByteStream, ByteTable, StreamDecoder
+from tokendock.text.tokenizer import BaseTokenizer
+
+
+class States(dict[str, Any]):
+    """One sequence's state. The engine's signature wants a dict, but slots are quicker to read."""
+
+    __slots__ = ("held", "started", "stream", "table", "token_bytes")
+    held: bytes
+    """The first bytes of an unfinished character."""
+    started: bool
+    table: ByteTable
+    token_bytes: list[bytes]
+    stream: StreamDecoder
+    """In place of all the others, where the tokenizer's text is not just its bytes."""
+
+
+class Detokenizer:
+    """Does a `ByteStream`'s work in place, because one more call would double a token's cost."""
+
+    def __init__(self, tokenizer: BaseTokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._tables: dict[bool, ByteTable] = {}
+        self._texts: list[str] = []
+        """For each id, its text if that is whole characters and never skipped, else empty."""
+        if isinstance(tokenizer.stream_decoder(), ByteStream):
+            self._texts = [_whole_text(data) for data in self._table(True).token_bytes]
+        self._size = len(self._texts)
+
+    def decode_incrementally(
+        self,
+        token_ids: Sequence[int],
+        prev_text: str | None = None,
+        states: States | None = None,
+        flush: bool = False,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+        spaces_between_special_tokens: bool = True,
+        stream_interval: int = 1,
+    ) -> tuple[str, States]:
+        """Takes the new ids, and returns all the text so far. It adds no spaces of its own."""
+        if type(states) is not States:  # None, or a caller's empty dict
+            states = self._start(skip_special_tokens)
+        elif prev_text and len(token_ids) == 1 and not clean_up_tokenization_spaces:
+            id_ = token_ids[0]
+            if id_ >= 0 and id_ < self._size:
+                if not states.held and (text := self._texts[id_]):
+                    return prev_text + text, states
+                data = states.held + states.token_bytes[id_]
+                text, used = utf_8_decode(data, "replace", flush)
+                states.held = data[used:]
+                return prev_text + text, states
+        text = self._step(token_ids, states, flush)
+        if clean_up_tokenization_spaces:
+            text = self._tokenizer.clean_up_tokenization(text)
+        return (prev_text or "") + text, states
+
+    def _start(self, skip_special_tokens: bool) -> States:
+        states = States()
+        if self._texts:
+            states.table = self._table(skip_special_tokens)
+            states.held, states.started, states.token_bytes = b"", False, states.table.token_bytes
+        else:
+            states.stream = self._tokenizer.stream_decoder(skip_special_tokens=skip_special_tokens)
+        return states
+
+    def _step(self, token_ids: Sequence[int], states: States, flush: bool) -> str:
+        if not self._texts:
+            return states.stream.step(token_ids) + (states.stream.flush() if flush else "")
+        data = states.held + states.table.join(token_ids)
+        text, used = utf_8_decode(data, "replace", flush)
+        states.held = data[used:]
+        if data and not states.started:
+            states.started = True
+            return text.removeprefix(" ") if states.table.strips_leading_space else text
+        return text
+
+    def _table(self, skip_special_tokens: bool) -> ByteTable:
+        if skip_special_tokens not in self._tables:
+            tokenizer = self._tokenizer
+            self._tables[skip_special_tokens] = ByteTable(
+                tokenizer.token_bytes,
+                tokenizer.special_ids if skip_special_tokens else (),
+                tokenizer.codec.strips_leading_space,
+            )
+        return self._tables[skip_special_tokens]
+
+
+def _whole_text(data: bytes) -> str:
+    text = data.decode(errors="replace")
+    return "" if "\ufffd" in text else text

@@ -1,0 +1,127 @@
+"""What TensorRT-LLM does with a tokenizer and with logits processors.
+
+Written from the engine's source, whose files each docstring names. It imports nothing of ours.
+"""
+
+import copy
+import importlib
+import inspect
+import pickle
+from dataclasses import dataclass, field
+
+import llguidance
+import torch
+import xgrammar
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
+
+
+def load_custom_tokenizer(import_path, model_dir):
+    """tokenizer/tokenizer.py. The result then travels to the workers."""
+    module, name = import_path.rsplit(".", 1)
+    cls = getattr(importlib.import_module(module), name)
+    return cls.from_pretrained(model_dir, trust_remote_code=True, use_fast=True)
+
+
+def detokenize_stream(tokenizer, chunks, skip_special_tokens):
+    """executor/result.py. Returns the pieces that the server sends."""
+    text, states, pieces = "", None, []
+    for number, chunk in enumerate(chunks, 1):
+        sent = text
+        text, states = tokenizer.decode_incrementally(
+            chunk,
+            prev_text=text,
+            states=states,
+            flush=number == len(chunks),
+            stream_interval=1,
+            skip_special_tokens=skip_special_tokens,
+            spaces_between_special_tokens=True,
+        )
+        pieces.append(text[len(sent) :])
+    return pieces
+
+
+def chat_prompt_ids(tokenizer, messages, *, native_renderer, **template_kwargs):
+    """inputs/utils.py renders text, which inputs/registry.py encodes. 1.2 has no native path."""
+    arguments = {"tools": None, "tokenize": False, "add_generation_prompt": True}
+    overridden = (
+        type(tokenizer).apply_chat_template is not PreTrainedTokenizerBase.apply_chat_template
+    )
+    if native_renderer and overridden and getattr(tokenizer, "chat_template", None) is None:
+        text = tokenizer.apply_chat_template(messages, **arguments, **template_kwargs)
+    else:
+        template = tokenizer.get_chat_template(None, tools=None)
+        if native_renderer:
+            assert all(key in template for key in template_kwargs), "the template must read it"
+        arguments |= {"documents": None, "chat_template": template, "return_dict": False}
+        text = tokenizer.apply_chat_template(conversation=messages, **arguments, **template_kwargs)
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+def guided_decoding_config(tokenizer):
+    """tokenizer/tokenizer.py: the vocabulary, the backend's JSON and the stop ids."""
+    inner = tokenizer.tokenizer
+    assert isinstance(inner, PreTrainedTokenizerFast)
+    ids = inner.get_vocab()
+    return sorted(ids, key=ids.get), inner.backend_tokenizer.to_str(), [inner.eos_token_id]
+
+
+def xgrammar_tokenizer_info(tokenizer, padded_width):
+    """_torch/pyexecutor/grammar_matcher.py"""
+    vocabulary, backend_json, stop_ids = guided_decoding_config(tokenizer)
+    detected = xgrammar.TokenizerInfo._detect_metadata_from_hf(backend_json)
+    return xgrammar.TokenizerInfo(
+        vocabulary,
+        detected["vocab_type"],
+        vocab_size=padded_width,
+        stop_token_ids=stop_ids,
+        add_prefix_space=detected["add_prefix_space"],
+    )
+
+
+def llguidance_tokenizer(tokenizer, padded_width):
+    """_torch/pyexecutor/grammar_matcher.py"""
+    _, backend_json, (eos,) = guided_decoding_config(tokenizer)
+    return llguidance.LLTokenizer(backend_json, n_vocab=padded_width, eos_token=eos)
+
+
+@dataclass
+class Request:
+    """executor/ipc.py pickles each request, and llm_request.py copies it for each sample."""
+
+    id: int
+    prompt: list
+    processor: object
+    beams: list = field(init=False)
+
+    def __post_init__(self):
+        self.beams = [list(self.prompt)]
+
+    @classmethod
+    def sent(cls, id_, prompt, processor):
+        return cls(id_, prompt, copy.deepcopy(pickle.loads(pickle.dumps(processor))))
+
+    def histories(self):
+        return [list(beam) for beam in self.beams]
+
+
+def padded_logits(rows, width, **tensor_options):
+    """Tensor parallelism pads the vocabulary, and slices the padding off again."""
+    return torch.randn(rows, width + 5, **tensor_options)[:, :width]
+
+
+def run_processors(requests, logits):
+    """_execute_logit_post_processors of the PyTorch backend. A request has a row for each beam."""
+    first = 0
+    for request in requests:
+        assert 4 <= len(inspect.signature(request.processor).parameters) <= 5
+        count = len(request.beams)
+        rows = logits[first : first + count].view(count, 1, -1)
+        request.processor(request.id, rows, request.histories(), None, None)
+        first += count
+
+
+def run_batched_processor(processor, requests, logits, stream_ptr=None):
+    """sampling_params.py: the legacy backend, whose logits are [1, beams, width]."""
+    rows = [each[None] for each in logits.split([len(request.beams) for request in requests])]
+    histories = [request.histories() for request in requests]
+    processor([each.id for each in requests], rows, histories, stream_ptr, [None] * len(requests))
