@@ -31,7 +31,9 @@ def engine_env(**overrides):
     settings = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     if not has_gpu():
         settings["TOKENDOCK_PORTABLE_CPU"] = "1"
-    return {**os.environ, **settings, **overrides}
+    # The platform must turn Triton's interpreter on by itself, as it does for users.
+    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return {**inherited, **settings, **overrides}
 
 
 class EngineFailure(RuntimeError):

@@ -31,6 +31,7 @@ def portable_process():
 
 
 def _prepare(env):
+    os.environ.clear()
     os.environ.update(env)
     for name in _SLOW_IMPORTS:
         pkgutil.resolve_name(name)
