@@ -1,6 +1,7 @@
 """Reads CSV files as people and spreadsheets save them."""
 
 import csv
+import logging
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from tokendock.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 1_000_000
 DELIMITERS = ",;\t|"
@@ -33,12 +36,12 @@ def open_text(source: Path | int) -> TextIO:
 
 
 def read_lines(file: TextIO) -> Iterator[str]:
-    """A line past the limit is cut to one character more, so memory stays bounded."""
+    """Code fences count as blank. A line past the limit is cut, so memory stays bounded."""
     while line := file.readline(MAX_LINE_CHARACTERS + 1):
         rest = line
         while rest and not rest.endswith("\n"):
             rest = file.readline(MAX_LINE_CHARACTERS)
-        yield line
+        yield "\n" if line.startswith("```") else line
 
 
 def text_fault(text: str) -> str | None:
@@ -68,6 +71,9 @@ def read_table(
     if not best:
         fault = next(filter(None, map(text_fault, head)), None)
         raise InputError(f"{name} {fault}." if fault else f"{name}: expected {expected}.")
+    for number, line in enumerate(head[: start - 1], 1):
+        if line.strip(DELIMITERS + " \n") and not line.startswith("sep="):
+            logger.warning("%s, line %d is taken as a title: %.60r", name, number, line.strip())
     return _records(chain(head[start - 1 :], lines), delimiter, start)
 
 

@@ -100,7 +100,7 @@ def test_the_short_rule_file_runs_in_the_order_of_its_keys(tmp_path):
     keys = ("name", "bos_token_id", "eos_token_id")
     short = {
         "categories": {
-            k: {key: each[key] for key in keys} for k, each in rules["categories"].items()
+            k: {key: each[key] for key in keys} for k, each in reversed(rules["categories"].items())
         },
         "category_to_token_ids": rules["category_tags_pairs"],
     }

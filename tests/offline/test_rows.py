@@ -35,6 +35,7 @@ def read(tmp_path):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
         "sep=;\nprompt;character;max_tags\n1girl, café;hatsune miku;3,0\nsolo;;",
         "prompt\tcharacter\tmax_tags\n1girl, café\thatsune miku\t3.0\nsolo\n",
         "Prompts\n,,\n Prompt , CHARACTER, Max Tags,\n"

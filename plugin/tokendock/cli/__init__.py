@@ -22,6 +22,7 @@ app.add_typer(rules.app, name="rules")
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("warning: %(message)s"))
     logging.getLogger("tokendock").addHandler(handler)

@@ -120,7 +120,8 @@ class _PatternReader:
             raise OptionError(field, "must hold only text") from None
         self.characters += len(text)
         _within(field, self.characters, MAX_TEXT_LENGTH, "characters")
-        _within(field, self.patterns + text.count(","), MAX_PATTERNS, "patterns")
+        if len(text) > MAX_TEXT_LENGTH // 8:  # Refuses a flood of commas without splitting it.
+            _within(field, text.count(","), MAX_PATTERNS, "patterns")
         patterns, wildcards, longest = _split(text)
         self.patterns += len(patterns)
         self.wildcards += wildcards

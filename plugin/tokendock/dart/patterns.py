@@ -46,7 +46,9 @@ class PatternIndex:
     def _index(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         tags = [b""] * self._vocab_size
         for tag, id_ in self._spellings.exact.items():
-            tags[id_] = (spelling.fold(tag) or tag).encode()
+            tags[id_] = tag.encode()
+        for id_, folded in self._spellings.unusual.items():
+            tags[id_] = folded.encode() or tags[id_]
         text = np.frombuffer(b"".join(tags), np.uint8)
         starts = np.cumsum([0, *map(len, tags)])
         holders = np.zeros((_PAIR_BUCKETS + _BYTE_BUCKETS + 1, word_count(len(tags))), np.uint32)

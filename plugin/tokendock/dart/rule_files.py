@@ -31,6 +31,8 @@ def _plain_number(key: str) -> str:
 Number = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_bool)]
 Ids = list[Annotated[int, Field(ge=0, strict=True)]]
 Key = Annotated[str, AfterValidator(_plain_number)]
+# A tool that rewrites JSON may reorder an object, so the keys' numbers give the order.
+_IN_ORDER = AfterValidator(lambda items: dict(sorted(items.items(), key=lambda item: int(item[0]))))
 
 
 class Section(BaseModel):
@@ -55,9 +57,9 @@ class RuleFile(BaseModel):
     """`tag_category.json`: the full form, which every other source of rules becomes."""
 
     start_category: Number
-    categories: dict[Key, Category] = Field(max_length=MAX_CATEGORIES)
+    categories: Annotated[dict[Key, Category], _IN_ORDER] = Field(max_length=MAX_CATEGORIES)
     special_mapping: dict[Key, dict[Key, SpecialMapping]]
-    category_tags_pairs: dict[Key, Ids]
+    category_tags_pairs: Annotated[dict[Key, Ids], _IN_ORDER]
 
     @classmethod
     def chain(cls, sections: dict[str, Section], tags: dict[str, list[int]]) -> "RuleFile":
@@ -84,7 +86,9 @@ class RuleFile(BaseModel):
 class ShortRuleFile(BaseModel):
     """`category_config.json`: sections in order, and their tags."""
 
-    categories: dict[Key, Section] = Field(min_length=1, max_length=MAX_CATEGORIES)
+    categories: Annotated[dict[Key, Section], _IN_ORDER] = Field(
+        min_length=1, max_length=MAX_CATEGORIES
+    )
     category_to_token_ids: dict[Key, Ids]
 
 

@@ -78,7 +78,9 @@ class DartRules:
         """Each category's section name. An opener such as `<general>` overrides the file's."""
         openers = {f"<{name}>": name for name in SECTIONS}
         return {
-            key: openers.get(self.vocabulary.tokens[category.bos_token_id], category.name.lower())
+            key: openers.get(
+                self.vocabulary.tokens[category.bos_token_id], category.name.strip().lower()
+            )
             for key, category in self.categories.items()
         }
 
@@ -87,8 +89,7 @@ class DartRules:
 
     @cached_property
     def spellings(self) -> Spellings:
-        tokens = self.vocabulary.tokens
-        return Spellings({tokens[id_]: id_ for id_ in np.flatnonzero(self.is_tag).tolist()})
+        return Spellings(self.vocabulary.without(self.controls))
 
     # The rest import numba, which a process that only tokenizes should not wait for.
 

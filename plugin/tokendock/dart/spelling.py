@@ -67,13 +67,19 @@ class Spellings:
         self.exact = tags
 
     @cached_property
-    def folded(self) -> dict[str, int]:
-        return {fold(tag): id_ for tag, id_ in reversed(list(self.exact.items()))}
+    def unusual(self) -> dict[int, str]:
+        """The folded form of the few tags, such as `^_^`, that are not spelt that way."""
+        return {id_: folded for tag, id_ in self.exact.items() if (folded := fold(tag)) != tag}
+
+    @cached_property
+    def _by_folded(self) -> dict[str, int]:
+        return {folded: id_ for id_, folded in reversed(self.unusual.items())}
 
     def find_name(self, name: str) -> int | None:
         """For a tag as a tag list spells it, where brackets are never emphasis."""
-        id_ = self.exact.get(name)
-        return self.folded.get(fold(name)) if id_ is None else id_
+        if (id_ := self.exact.get(name)) is None:
+            id_ = self.exact.get(folded := fold(name), self._by_folded.get(folded))
+        return id_
 
     def find(self, entry: str) -> int | None:
         """The least altered reading wins, so `:)`, `^_^` and `(9)` stay what they are."""

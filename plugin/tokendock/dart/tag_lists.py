@@ -67,7 +67,7 @@ def build_rules(
     """A tied character opens only after one of its copyrights. An untied one then never does,
     unless `keep_untied`. `tie_by_name` ties `saber (fate)` to `fate` or `fate (series)`."""
     sections = find_sections(vocabulary)
-    own = {tag: id_ for tag, id_ in vocabulary.ids.items() if id_ not in vocabulary.controls}
+    own = vocabulary.without(vocabulary.controls)
     spellings = Spellings(own)
     listed: dict[str, set[int]] = {section.name: set() for section in sections.values()}
     if "rating" in listed:

@@ -41,6 +41,12 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def without(self, excluded: Iterable[int]) -> dict[str, int]:
+        ids = self.ids.copy()
+        for id_ in excluded:
+            ids.pop(self.tokens[id_], None)
+        return ids
+
     def choices(self, field: str) -> dict[str, int]:
         """The values of a control field such as `<|length:long|>`, with their ids."""
         prefix = f"<|{field}:"
