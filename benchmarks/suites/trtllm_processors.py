@@ -1,9 +1,8 @@
 """A step of the Dart mask through TensorRT-LLM's processor interfaces, on CPU logits."""
 
 import json
-import pickle
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch
 from benchmarks.harness import Row, overhead, race, speedup
 from tests.dart.builders import full_size_content
 from tests.dart.test_upstream import load_upstream
+from tokendock.dart import DartOptions
 from tokendock.demo.files import write_tokenizer
 from tokendock.engines.trtllm import DartBatchedLogitsProcessor, DartLogitsProcessor
 
@@ -41,9 +41,10 @@ def growing(
     return lambda round_: [[start + each[: length + round_]] for each in drawn]
 
 
-def per_request(folder: Path, logits: list[torch.Tensor]) -> Step:
-    sent = pickle.dumps(DartLogitsProcessor(folder))
-    processors = [pickle.loads(sent) for _ in logits]
+def per_request(
+    folder: Path, logits: list[torch.Tensor], options: Sequence[DartOptions] = ()
+) -> Step:
+    processors = [DartLogitsProcessor(folder, each) for each in options or [None] * len(logits)]
 
     def step(histories: Histories) -> None:
         for id_, processor in enumerate(processors):
@@ -85,15 +86,22 @@ def against_upstream(folder: Path, rules: dict[str, Any], size: int) -> Iterator
 
 
 def long_histories(folder: Path, rules: dict[str, Any], size: int) -> Row:
-    logits = list(torch.zeros(256, 1, 1, size))
-    short, long = (growing(rules, "general", len(logits), length) for length in (SHORT, LONG))
-    on_short, on_long = per_request(folder, logits), per_request(folder, logits)
+    """The short requests ban the tags that they lack, so that both write the same logits."""
+    logits, tokens = list(torch.zeros(256, 1, 1, size)), full_size_content(size)[0]
+    long, lacked = growing(rules, "general", len(logits), LONG), slice(2, 2 + LONG - SHORT)
+    bans = [DartOptions(ban=[tokens[id_] for id_ in ids[lacked]]) for (ids,) in long(0)]
+
+    def fresh(round_: int) -> tuple[Histories, Histories]:
+        whole = long(round_)
+        return [[ids[: lacked.start] + ids[lacked.stop :]] for (ids,) in whole], whole
+
+    on_short, on_long = per_request(folder, logits, bans), per_request(folder, logits)
     floor = f"{SHORT} tags, and one read of the long histories"
     contenders = {
         "tokendock": lambda given: on_long(given[1]),
         floor: lambda given: (on_short(given[0]), [hash(tuple(ids)) for (ids,) in given[1]]),
     }
-    times = race(contenders, lambda round_: (short(round_), long(round_)), rounds=ROUNDS)
+    times = race(contenders, fresh, rounds=ROUNDS)
     return overhead(WORK, f"{size:,} tokens, batch 256, {LONG:,} tags", times, floor, target=1)
 
 

@@ -25,6 +25,12 @@ _SETTINGS = {
     "gpt2": {},
     "opt": {"ffn_dim": 96, "word_embed_proj_dim": 64, "init_std": 0.2},
     "qwen3": {**_GATED, "head_dim": 16},
+    "gemma3_text": {
+        **_GATED,
+        "head_dim": 16,
+        "sliding_window": 20,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
     "bert": {"intermediate_size": 96},
     "mixtral": {**_GATED, "num_local_experts": 2},
     "gemma2": {**_GATED, "head_dim": 16},

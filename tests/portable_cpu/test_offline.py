@@ -18,12 +18,13 @@ NGRAM = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
 PROCESSOR = "tokendock.engines.vllm.processor"
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gpt2", "opt", "qwen3"])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gpt2", "opt", "qwen3", "gemma3_text"])
 def test_matches_transformers_when_chunked_cached_and_preempted(portable, tiny_model, kind):
     prompts = random_prompts(40, 1, 2, 3, 4, 5, 16, 17, 70)
     prompts.insert(1, [*prompts[0][:35], 7])
     requests = [(prompt, GREEDY) for prompt in prompts]
-    run = portable(generate, tiny_model(kind), requests, **CRAMPED, num_gpu_blocks_override=10)
+    blocks = 16 if kind == "gemma3_text" else 10  # Its two kinds of layer each take their own.
+    run = portable(generate, tiny_model(kind), requests, **CRAMPED, num_gpu_blocks_override=blocks)
 
     for prompt, tokens, steps in zip(prompts, run.tokens, run.logprobs, strict=True):
         logprobs = [step[token][0] for token, step in zip(tokens, steps, strict=True)]

@@ -4,21 +4,17 @@ from codecs import utf_8_decode
 from collections.abc import Sequence
 from typing import Any
 
-from tokendock.text.decoding import ByteStream, ByteTable, StreamDecoder
+from tokendock.text.decoding import ByteStream, ByteTable
 from tokendock.text.tokenizer import BaseTokenizer
 
 
 class States(dict[str, Any]):
-    """One sequence's state. The engine's signature wants a dict, but slots are quicker to read."""
+    """One sequence's `table` or `stream`. What each token reads is in slots, which are quicker."""
 
-    __slots__ = ("held", "started", "stream", "table", "token_bytes")
+    __slots__ = ("held", "token_bytes")
     held: bytes
     """The first bytes of an unfinished character."""
-    started: bool
-    table: ByteTable
     token_bytes: list[bytes]
-    stream: StreamDecoder
-    """In place of all the others, where the tokenizer's text is not just its bytes."""
 
 
 class Detokenizer:
@@ -45,41 +41,37 @@ class Detokenizer:
         stream_interval: int = 1,
     ) -> tuple[str, States]:
         """Takes the new ids, and returns all the text so far. It adds no spaces of its own."""
-        if type(states) is not States:  # None, or a caller's empty dict
-            states = self._start(skip_special_tokens)
-        elif prev_text and len(token_ids) == 1 and not clean_up_tokenization_spaces:
+        if prev_text and states and len(token_ids) == 1:
             id_ = token_ids[0]
-            if id_ >= 0 and id_ < self._size:
+            if id_ >= 0 and id_ < self._size and not clean_up_tokenization_spaces:
                 if not states.held and (text := self._texts[id_]):
                     return prev_text + text, states
                 data = states.held + states.token_bytes[id_]
                 text, used = utf_8_decode(data, "replace", flush)
                 states.held = data[used:]
                 return prev_text + text, states
-        text = self._step(token_ids, states, flush)
+        states = states or self._start(skip_special_tokens)
+        text = self._step(token_ids, states, flush, first=not prev_text)
         if clean_up_tokenization_spaces:
             text = self._tokenizer.clean_up_tokenization(text)
         return (prev_text or "") + text, states
 
     def _start(self, skip_special_tokens: bool) -> States:
-        states = States()
-        if self._texts:
-            states.table = self._table(skip_special_tokens)
-            states.held, states.started, states.token_bytes = b"", False, states.table.token_bytes
-        else:
-            states.stream = self._tokenizer.stream_decoder(skip_special_tokens=skip_special_tokens)
+        if not self._texts:
+            stream = self._tokenizer.stream_decoder(skip_special_tokens=skip_special_tokens)
+            return States(stream=stream)
+        table = self._table(skip_special_tokens)
+        states = States(table=table, strips_space=table.strips_leading_space)
+        states.held, states.token_bytes = b"", table.token_bytes
         return states
 
-    def _step(self, token_ids: Sequence[int], states: States, flush: bool) -> str:
-        if not self._texts:
-            return states.stream.step(token_ids) + (states.stream.flush() if flush else "")
-        data = states.held + states.table.join(token_ids)
+    def _step(self, token_ids: Sequence[int], states: States, flush: bool, first: bool) -> str:
+        if stream := states.get("stream"):
+            return stream.step(token_ids) + (stream.flush() if flush else "")
+        data = states.held + states["table"].join(token_ids)
         text, used = utf_8_decode(data, "replace", flush)
         states.held = data[used:]
-        if data and not states.started:
-            states.started = True
-            return text.removeprefix(" ") if states.table.strips_leading_space else text
-        return text
+        return text.removeprefix(" ") if first and data and states.pop("strips_space", 0) else text
 
     def _table(self, skip_special_tokens: bool) -> ByteTable:
         if skip_special_tokens not in self._tables:
