@@ -74,6 +74,13 @@ def test_an_unknown_token_string_is_not_eos(tok):
     assert tok.convert_tokens_to_ids("<think>") is None
 
 
+def test_an_added_token_cannot_take_a_bytes_spelling(tok):
+    assert tok.add_tokens(["hello"]) == 0
+    with pytest.raises(ValueError, match="'é' is how the rank 165 is spelled"):
+        tok.add_tokens(["é"])
+    assert tok.decode(tok.encode("é hello")) == "é hello"
+
+
 def test_the_config_can_name_the_encoding(tmp_path):
     builders.write_logos(tmp_path).joinpath("logos_tokenizer.json").unlink()
     assert len(tokendock.load(builders.edit_config(tmp_path, encoding_name="gpt2"))) == 50257

@@ -80,7 +80,7 @@ def _read_numbering(files: ModelFiles, name: str, model: ModelProto) -> Numberin
         raise files.error(
             numbering.file, f"two tokens share an id, or one is over {MAX_TOKEN_ID:,}."
         )
-    missing = [piece for piece in model.pieces if piece.piece not in vocab]
+    missing = [model.pieces[index] for index, piece in enumerate(pieces) if piece not in vocab]
     if len(missing) > len(pieces) // 2 or any(piece.type == Piece.UNKNOWN for piece in missing):
         problem = f"it lacks {len(missing):,} of the {len(pieces):,} pieces of {name}"
         raise files.error(numbering.file, f"{problem}. The two files do not belong together.")

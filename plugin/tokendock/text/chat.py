@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, SupportsIndex
 
 _PRIVATE_USE = range(0x100000, 0x10FFFE)
@@ -45,7 +45,7 @@ class Disguise:
     def __init__(
         self, specials: Collection[str], pattern: re.Pattern[str] | None, inputs: Any
     ) -> None:
-        used = set(json.dumps(inputs, ensure_ascii=False, default=str))
+        used = set(json.dumps(inputs, ensure_ascii=False, default=str, skipkeys=True))
         unused = (chr(code) for code in _PRIVATE_USE if chr(code) not in used)
         initials = {special[0] for special in specials}
         self._stand_ins = dict(zip(initials, unused, strict=False))
@@ -58,7 +58,7 @@ class Disguise:
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._hide_in(value)
-        if isinstance(value, dict):
+        if isinstance(value, Mapping):
             return {self.hide(key): self.hide(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.hide(item) for item in value]
@@ -73,7 +73,9 @@ class Disguise:
         end = len(text.rstrip())
         for start in range(max(end - self._longest, position), end):
             tail = text[start:end]
-            if tail[0] in self._stand_ins and any(s.startswith(tail) for s in self._specials):
+            # Letters are left alone, or a special such as "end" would spoil the key "role".
+            is_candidate = tail[0] in self._stand_ins and not tail[0].isalnum()
+            if is_candidate and any(s.startswith(tail) for s in self._specials):
                 starts.append(start)
         if not starts:
             return text

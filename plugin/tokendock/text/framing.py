@@ -101,8 +101,8 @@ class QuickEncoding(BatchEncoding):
     def __init__(
         self,
         data: dict[str, Any],
-        in_full: Callable[..., BatchEncoding],
-        arguments: tuple[Any, ...],
+        in_full: Callable[..., BatchEncoding] = BatchEncoding,
+        arguments: tuple[Any, ...] = (),
     ) -> None:
         self.data = data
         self._in_full = in_full

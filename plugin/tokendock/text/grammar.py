@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import xgrammar
 from transformers import PreTrainedTokenizerBase
 
+from tokendock.text.spelling import byte_level_spellings
 from tokendock.text.tokenizer import BaseTokenizer
 
 # No UTF-8 text holds this byte. An empty token would not match text either, but then a
@@ -38,8 +39,9 @@ def tokenizer_info(
     tokenizer = BaseTokenizer.wrapping(tokenizer)
     width = vocab_size or len(tokenizer)
     return xgrammar.TokenizerInfo(
-        grammar_bytes(tokenizer, named_specials)[:width],
-        xgrammar.VocabType.RAW,
+        # Spelled, because xgrammar 0.1 cuts raw bytes short at a NUL.
+        byte_level_spellings(grammar_bytes(tokenizer, named_specials)[:width]),
+        xgrammar.VocabType.BYTE_LEVEL,
         vocab_size=width,
         stop_token_ids=[token_id for token_id in tokenizer.stop_token_ids if token_id < width],
         add_prefix_space=tokenizer.codec.strips_leading_space,

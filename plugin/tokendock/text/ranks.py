@@ -1,18 +1,19 @@
 """The codec of a tiktoken encoding."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import fastokens
 import tiktoken
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from tokendock.errors import LoadError
 from tokendock.text.accelerator import MISREAD, exact_fastokens
 from tokendock.text.merges import merges_by_rank
 from tokendock.text.native import Located, NativeCodec
-from tokendock.text.spelling import byte_level_spellings
+from tokendock.text.spelling import byte_level_bytes, byte_level_spellings
 
 # fastokens is several times faster than tiktoken, but takes as long to build as tiktoken takes
 # to encode megabytes. A script that encodes a few prompts should not wait for it.
@@ -38,6 +39,21 @@ class RankCodec(NativeCodec):
         self._normalizer = getattr(normalizers, normalization)() if normalization else None
         self._characters_encoded = 0
         super().__init__(added, self.ranks.values())
+        self._check_spellings()
+
+    def with_tokens(self, tokens: Sequence[AddedToken]) -> Self:
+        twin = super().with_tokens(tokens)
+        twin._check_spellings()
+        return twin
+
+    def _check_spellings(self) -> None:
+        """One string cannot name two tokens, as "é" would: it also spells the byte 0xE9."""
+        for token_id, token in self.added.items():
+            data = byte_level_bytes(token.content)
+            spells_a_rank = data in self.ranks and byte_level_spellings([data]) == [token.content]
+            if spells_a_rank and (self.ranks[data], data) != (token_id, token.content.encode()):
+                spelled = f"is how the rank {self.ranks[data]} is spelled"
+                raise LoadError(f"The added token {token.content!r} {spelled}.")
 
     @property
     def ranks(self) -> dict[bytes, int]:
