@@ -34,12 +34,13 @@ def command(capfd, monkeypatch):
     return run
 
 
-def run_python(*arguments, stdin=""):
+def run_python(*arguments, stdin="", **env):
     """The output of a new interpreter, which must succeed."""
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
         cwd=ROOT,
-        env=engine_env(),
+        env=engine_env(**env),
+        timeout=600,
         input=stdin,
         capture_output=True,
         text=True,

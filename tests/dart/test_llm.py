@@ -7,7 +7,7 @@ from tests.commands import run_python
 
 @pytest.mark.engine
 def test_llm_generate_with_drafts_preemption_and_unchecked_options(v2_model):
-    done = run_python("-m", "tests.dart.llm_job", v2_model)
+    done = run_python("-m", "tests.dart.llm_job", v2_model, VLLM_WORKER_MULTIPROC_METHOD="spawn")
     assert "Ending a request whose Dart options are invalid" in done.out + done.err
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,6 +14,11 @@ from tokendock.portable_cpu.limits import check_config, refuse
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
     from vllm.v1.attention.selector import AttentionSelectorConfig
+
+# Engines are forked, and a child would wait for ever on its parent's OpenMP threads.
+# So they are ended first. The parent starts new ones when it next needs them.
+_OMP_PAUSE_HARD = 2
+os.register_at_fork(before=lambda: ctypes.CDLL(None).omp_pause_resource_all(_OMP_PAUSE_HARD))
 
 
 # vLLM imports this module while it is still loading itself, hence the late imports.

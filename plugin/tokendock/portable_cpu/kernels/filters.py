@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numba import njit
 from torch import Tensor
 
 if TYPE_CHECKING:
@@ -131,6 +132,15 @@ def min_p(logits: Tensor, slots: Tensor, min_ps: Tensor) -> None:
     logits.masked_fill_(logits < lowest, -torch.inf)
 
 
+@njit(cache=True)
+def _unmasked(scores: np.ndarray) -> np.ndarray:
+    kept, count = np.empty_like(scores), np.uint64(0)
+    for score in scores:
+        kept[count] = score
+        count += np.uint64(score != -np.inf)
+    return kept[:count]
+
+
 def top_k_top_p(logits: Tensor, k: Tensor | None, p: Tensor | None) -> Tensor:
     """Tokens that tie with the last one kept stay too."""
     if k is None and p is None:
@@ -142,7 +152,11 @@ def top_k_top_p(logits: Tensor, k: Tensor | None, p: Tensor | None) -> Tensor:
     for scores, top_k, top_p in zip(logits.numpy(), top_ks, top_ps, strict=True):
         if top_k >= width and top_p == 1:
             continue
-        best = np.sort(np.partition(scores, -top_k)[-top_k:] if top_k < width else scores)[::-1]
+        # Partitioning is many times slower among equal values, such as those of masked tokens.
+        kept = _unmasked(scores)
+        if not len(kept):
+            continue
+        best = np.sort(np.partition(kept, -top_k)[-top_k:] if top_k < len(kept) else kept)[::-1]
         if top_p < 1 and np.isfinite(best[0]):
             mass = np.cumsum(np.exp(best - best[0]), dtype=np.float64)
             best = best[: np.searchsorted(mass, top_p * mass[-1]) + 1]
