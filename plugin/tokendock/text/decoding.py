@@ -3,13 +3,10 @@
 from array import array
 from codecs import utf_8_decode
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
-from operator import itemgetter
 from typing import Any, Protocol
 
-import numpy as np
-
-_MANY_IDS = 512  # From here on, a compiled loop over packed bytes is the quicker way.
+# A script that decodes a few prompts should not wait for numba.
+IDS_BEFORE_COMPILING = 2**12
 
 
 class StreamDecoder(Protocol):
@@ -38,10 +35,8 @@ class ByteTable:
         # A negative id, such as a label's -100, lands on None instead of on a token.
         guard: list[Any] = [None] * max(len(token_bytes), 1024)
         self._guarded_bytes = self.token_bytes + guard
-        try:  # Strings join faster than bytes do, if each token is whole characters.
-            self._guarded_texts = list(map(bytes.decode, self.token_bytes)) + guard
-        except UnicodeDecodeError:
-            self._guarded_texts = []
+        self._ids_decoded = 0
+        self._compiled: Callable[[list[Any]], str | None] | None = None
 
     def join(self, ids: Sequence[int]) -> bytes:
         table = self._guarded_bytes
@@ -55,28 +50,19 @@ class ByteTable:
         return data
 
     def decode(self, ids: Sequence[int]) -> str:
-        try:
-            if not 1 < len(ids) < _MANY_IDS:
-                text = self._decode_any(ids)
-            elif self._guarded_texts:
-                text = "".join(itemgetter(*ids)(self._guarded_texts))
-            else:
-                text = b"".join(itemgetter(*ids)(self._guarded_bytes)).decode("utf-8", "replace")
-        except (IndexError, TypeError):
-            text = self._decode_any(ids)
+        if self._compiled is None:
+            self._ids_decoded += len(ids)
+            if self._ids_decoded >= IDS_BEFORE_COMPILING:
+                self.warm_up()
+        elif type(ids) is list and (text := self._compiled(ids)) is not None:
+            return text
+        text = self.join(ids).decode(errors="replace")
         return text.removeprefix(" ") if self.strips_leading_space else text
 
-    def _decode_any(self, ids: Sequence[int]) -> str:
-        data = self.join(ids) if len(ids) < _MANY_IDS else self._gather(_unsigned(ids))
-        return str(data, "utf-8", "replace")
+    def warm_up(self) -> None:
+        from tokendock.text.gather import compiled_decoder
 
-    @cached_property
-    def _gather(self) -> Callable[[array], Any]:
-        from tokendock.text.gather import STRIDE, gather
-
-        starts = np.cumsum([0, *map(len, self.token_bytes)], dtype=np.uint32)
-        blob = np.frombuffer(b"".join(self.token_bytes) + bytes(STRIDE), np.uint8)
-        return lambda ids: gather(np.frombuffer(ids, np.uint32), starts, blob)
+        self._compiled = compiled_decoder(self.token_bytes, self.strips_leading_space)
 
 
 def _unsigned(ids: Sequence[int]) -> array:

@@ -89,6 +89,8 @@ class _NativeForVllm(_ForVllm):
     def prepare_to_serve(self: Any) -> None:
         # Otherwise the first request would build these on the server's event loop.
         self.codec.warm_up()
+        self._table_with_specials.warm_up()
+        self._table_without_specials.warm_up()
         self._stream_backend.get_vocab_size()
         if _template_has_markers(self):
             # vLLM gives the hook's one vocabulary to every grammar, so a tool call's structural
