@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import pkgutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,12 +48,14 @@ def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(known)}; default: all")
+    parser.add_argument("--chart", type=Path, help="draw the headline rows into this PNG file")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(known):
         parser.error(f"no suite named {', '.join(sorted(unknown))}")
     if SHARED:
         os.environ["TIKTOKEN_CACHE_DIR"] = str(SHARED / "assets/tiktoken")
 
+    measured = []
     for name in arguments.suites or known:
         print(f"\n## {name}\n")
         print_line(COLUMNS)
@@ -60,8 +63,13 @@ def main() -> None:
         try:
             for row in importlib.import_module(f"{suites.__name__}.{name}").rows():
                 print_line(cells(row))
+                measured.append(row)
         except pytest.skip.Exception as reason:
             print(f"\nNot measured: {reason}")
+    if arguments.chart:
+        from benchmarks.chart import draw
+
+        draw(measured, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -32,11 +32,8 @@ def stream_backend(codec: Codec) -> Tokenizer:
         else:
             steps = [decoders.Metaspace(" ")]
 
-    vocab = {token: token_id for token_id, token in enumerate(tokens)}
-    if len(vocab) == len(tokens):
-        backend = Tokenizer(models.WordLevel(vocab))
-    else:  # A byte piece repeats a letter. Only this model takes that, and it is slower to build.
-        backend = Tokenizer(models.Unigram([(token, 0.0) for token in tokens], 0))
+    # Only this model finds a token by index, and takes a byte piece that repeats a letter.
+    backend = Tokenizer(models.Unigram([(token, 0.0) for token in tokens], 0))
     backend.decoder = steps[0] if len(steps) == 1 else decoders.Sequence(steps)
     backend.add_special_tokens([AddedToken(tokens[i], normalized=False) for i in codec.special_ids])
     return backend
