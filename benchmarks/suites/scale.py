@@ -12,14 +12,21 @@ from benchmarks.harness import Row
 from tests.dart.builders import write_full_size
 
 _PROGRAM = """
-import sys, time, torch, tokendock
+import sys, time, torch, tokendock, tokenizers
 from pathlib import Path
 from tokendock.dart import DartOptions, MaskBatch
 from tokendock.offline.rows import read_rows
 from tokendock.tables import open_text
 
-def serve(folder):
+def parse(folder):
+    tokenizers.Tokenizer.from_file(folder + "/tokenizer.json").get_vocab()
+
+def load(folder):
     tokenizer = tokendock.load(folder, "dart")
+    tokenizer.rules.states.new(DartOptions(ban="*hair, A_b"))
+    return tokenizer
+
+def serve(tokenizer):
     batch = MaskBatch(tokenizer.rules, 64)
     logits = torch.zeros(64, len(tokenizer))
     for slot in range(64):
@@ -36,10 +43,11 @@ def kib(name):
     return int(Path("/proc/self/status").read_text().split(name + ":")[1].split()[0])
 
 work = globals()[sys.argv[1]]
-work(sys.argv[2])
+warm_up, given = map(load if work is serve else str, sys.argv[2:])
+work(warm_up)
 Path("/proc/self/clear_refs").write_text("5")
 before, start = kib("VmRSS"), time.perf_counter()
-work(sys.argv[3])
+work(given)
 print(time.perf_counter() - start, max(kib("VmHWM") - before, 1024))
 """
 
@@ -56,7 +64,9 @@ def rows() -> Iterator[Row]:
         models = [write_full_size(folder / str(size), size) for size in (2_000, 70_000, 700_000)]
         lists = [_rows_file(folder, count) for count in (100, 100_000, 1_000_000)]
         for work, case, (warm_up, *inputs) in [
-            ("serve", "700,000 tags: load, admit 64 requests, 20 steps", models),
+            ("parse", "700,000 tags: the tokenizers library's own load", models),
+            ("load", "700,000 tags: load and compile", models),
+            ("serve", "700,000 tags: admit 64 requests, 20 steps", models),
             ("read", "1,000,000 CSV rows read", lists),
         ]:
             commands = [[sys.executable, "-c", _PROGRAM, work, warm_up, each] for each in inputs]
@@ -69,6 +79,6 @@ def rows() -> Iterator[Row]:
                     "a tenth",
                     np.median(large[0]),
                     ratios,
-                    12,
+                    None if work == "parse" else 12,
                     True,
                 )

@@ -1,6 +1,5 @@
 """A step of the Dart mask through TensorRT-LLM's processor interfaces, on CPU logits."""
 
-import json
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -10,10 +9,9 @@ import numpy as np
 import torch
 
 from benchmarks.harness import Row, overhead, race, speedup
-from tests.dart.builders import full_size_content
+from tests.dart.builders import full_size_content, write_full_size
 from tests.dart.test_upstream import load_upstream
 from tokendock.dart import DartOptions
-from tokendock.demo.files import write_tokenizer
 from tokendock.engines.trtllm import DartBatchedLogitsProcessor, DartLogitsProcessor
 
 WORK = "Mask step in TensorRT-LLM"
@@ -21,13 +19,6 @@ ROUNDS = 7
 SHORT, LONG = 10, 1000
 Histories = list[list[list[int]]]
 Step = Callable[[Histories], None]
-
-
-def write_model(folder: Path, size: int) -> dict[str, Any]:
-    tokens, rules = full_size_content(size)
-    write_tokenizer(folder, tokens, [token for token in tokens if token.startswith("<")])
-    (folder / "tag_category.json").write_text(json.dumps(rules))
-    return rules
 
 
 def growing(
@@ -108,6 +99,6 @@ def long_histories(folder: Path, rules: dict[str, Any], size: int) -> Row:
 def rows() -> Iterator[Row]:
     for size in (30_649, 67_996):
         with tempfile.TemporaryDirectory() as name:
-            rules = write_model(folder := Path(name), size)
+            folder, (_, rules) = write_full_size(Path(name), size), full_size_content(size)
             yield from against_upstream(folder, rules, size)
             yield long_histories(folder, rules, size)

@@ -3,6 +3,7 @@
 import argparse
 import random
 import tempfile
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -116,6 +117,7 @@ def resident_mib(server):
 def main():
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--requests", type=int, default=3000)
+    warnings.filterwarnings("ignore", "deprecated")  # As the openai client calls /v1/completions.
     share = parser.parse_args().requests // 5
     with tempfile.TemporaryDirectory() as folder:
         model = write_model(write_dart(Path(folder), "v2", edit=tie_characters), padding=11)

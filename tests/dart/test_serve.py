@@ -2,16 +2,19 @@
 
 import base64
 import io
+import json
+import subprocess
 
 import httpx
 import openai
 import pytest
 import torch
 
-from tests.commands import run_python
+from tests.commands import ROOT, run_python
 from tests.dart import reference, soak
 from tests.dart.builders import COLOURS, TAGS
 from tests.engine import serve
+from tests.test_docs import blocks
 
 pytestmark = pytest.mark.engine
 
@@ -193,6 +196,15 @@ def test_a_request_that_cannot_hold_gets_a_400_that_says_why(server, body, messa
 def test_the_openai_example(server):
     tags = run_python("examples/openai_client.py", f"{server.url}/v1").out.strip().split(", ")
     assert len(tags) >= 5 and set(tags) <= set(TAGS["general"])
+
+
+def test_the_manuals_curl_command(server):
+    [command] = [each for each in blocks(ROOT / "docs/dart.md", "sh") if each.startswith("curl")]
+    reply = subprocess.check_output(
+        command.replace("http://127.0.0.1:8000", server.url), shell=True
+    )
+    content = json.loads(reply)["choices"][0]["message"]["content"]
+    assert set(content.split(", ")) <= {"", *TAGS["general"]}
 
 
 def test_a_bad_chat_field_gets_a_400(server):

@@ -132,6 +132,10 @@ class TestMitre:
         chunks = complete(server, "__de__ the fox", stream=True, **options)
         assert "".join(chunk.choices[0].text for chunk in chunks) == whole.text
 
+    def test_dart_options_are_refused(self, server):
+        with pytest.raises(openai.BadRequestError, match="'dart_ban' is for Dart models"):
+            complete(server, "the fox", extra_body={"vllm_xargs": {"dart_ban": "solo"}})
+
     def test_chat_takes_a_language_for_each_request(self, server, tok):
         asked = chat(server, "the fox", chat_template_kwargs={"target_language": "ja"})
         assert asked.prompt_token_ids == tok.encode("__ja__ the fox")

@@ -134,3 +134,13 @@ def test_errors_surface_and_the_models_code_never_runs(tmp_path, factory):
     with pytest.raises(LoadError, match=str(tmp_path)):
         factory(tmp_path, trust_remote_code=True)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["tiktoken", "dart"])
+def test_a_stream_refuses_a_negative_id_and_passes_over_a_padded_one(folders, name):
+    tokenizer = Tokenizer.from_pretrained(folders(name))
+    text, states = tokenizer.decode_incrementally(tokenizer.encode("smile"))
+    for id_ in (len(tokenizer), 10**6):
+        assert tokenizer.decode_incrementally([id_], text, states)[0] == text
+    with pytest.raises(ValueError, match="-100"):
+        tokenizer.decode_incrementally([-100], text, states)

@@ -75,15 +75,18 @@ def generate(
     from tokendock.offline.output import Formatter
     from tokendock.offline.run import run_batches
 
-    shared = {
-        **{"rating": rating, "copyright": copyright, "character": character, "length": length},
-        **{"aspect_ratio": aspect_ratio, "identity": identity, "min_tags": min_tags},
-        **{
-            "max_tags": max_tags,
-            "ban": ban or None,
-            "allow": allow or None,
-            "one_of": one_of or None,
-        },
+    shared: dict[str, Any] = {
+        "rating": rating,
+        "copyright": copyright,
+        "character": character,
+        "length": length,
+        "aspect_ratio": aspect_ratio,
+        "identity": identity,
+        "min_tags": min_tags,
+        "max_tags": max_tags,
+        "ban": ban or None,
+        "allow": allow or None,
+        "one_of": one_of or None,
     }
     sampling = Sampling(temperature, top_p, top_k, max_tokens)
     kind = _format_of(output, output_format)

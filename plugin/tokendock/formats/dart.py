@@ -19,6 +19,8 @@ from tokendock.errors import LoadError
 from tokendock.formats.base import FormatTokenizer, read_backend
 from tokendock.formats.config import CONFIG_FILE, read_config, read_settings
 from tokendock.formats.files import ModelFiles
+from tokendock.text.codec import BackendCodec
+from tokendock.text.framing import Frame
 
 BACKEND_FILE = "tokenizer.json"
 _USUAL_NAMES = {
@@ -56,7 +58,8 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
         # unk stands where a tag did, so it keeps its commas.
         self._bare = frozenset(controls) - {vocabulary.unk}
         backend.decoder = native_decoder([vocabulary.tokens[id_] for id_ in self._bare])
-        super().__init__(backend, **settings)
+        codec = BackendCodec(backend, vocabulary.ids)
+        super().__init__(codec, frame=Frame(backend.post_processor), **settings)
 
         self._rule_file = checked.file
         self._inferred_at_size = len(vocabulary) if rules is None else None

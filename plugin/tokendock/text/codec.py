@@ -82,7 +82,10 @@ class Codec:
 class BackendCodec(Codec):
     """Encodes with a ready `tokenizers.Tokenizer`, which it takes over."""
 
-    def __init__(self, backend: Tokenizer) -> None:
+    def __init__(self, backend: Tokenizer, vocab: dict[str, int] | None = None) -> None:
+        """`vocab` is the backend's own, if the caller has already paid for reading it."""
+        if vocab is not None:
+            self.vocab = vocab
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = False

@@ -34,12 +34,12 @@ class ByteTable:
         self.strips_leading_space = strips_leading_space
         # A negative id, such as a label's -100, lands on None instead of on a token.
         guard: list[Any] = [None] * max(len(token_bytes), 1024)
-        self._guarded_bytes = self.token_bytes + guard
+        self.guarded_bytes = self.token_bytes + guard
         self._ids_decoded = 0
         self._compiled: Callable[[list[Any]], str | None] | None = None
 
     def join(self, ids: Sequence[int]) -> bytes:
-        table = self._guarded_bytes
+        table = self.guarded_bytes
         try:
             data = table[ids[0]] if len(ids) == 1 else b"".join([table[i] for i in ids])
         except (IndexError, TypeError):

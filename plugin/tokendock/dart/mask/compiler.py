@@ -81,8 +81,8 @@ def compile_rules(rules: DartRules) -> Compiled:
         limits[position, layout.ENABLED_PLANE] = plane_of.get(key, layout.UNUSED)
         limits[position, layout.IS_GENERAL] = rules.names[key] == "general"
 
-    for position, chunks in enumerate(listed.reshape(positions, -1, layout.CHUNK_WORDS).any(2)):
-        if len(held := np.flatnonzero(chunks)):
+    for position, bits in enumerate(listed):
+        if len(held := np.flatnonzero(bits) // layout.CHUNK_WORDS):
             limits[position, layout.FIRST_WORD] = held[0] * layout.CHUNK_WORDS
             limits[position, layout.END_WORD] = (held[-1] + 1) * layout.CHUNK_WORDS
 

@@ -34,16 +34,17 @@ class HistoryMask:
         self._options = list(options) if isinstance(options, Sequence) else [options]
         self._prompt_length = prompt_length
         self._batch: MaskBatch | None = None
-        self._previous = np.zeros((0, 0), np.int64)
+        # The last step's histories, with room to grow, so that a step copies only one column.
+        self._seen = np.zeros((0, 0), np.int64)
+        self._length = 0
 
     def apply(self, logits: torch.Tensor, histories: Histories) -> None:
         """Masks `logits` [row, width] in place. `histories` is [row, length], left-padded."""
         given = histories.cpu().numpy() if isinstance(histories, torch.Tensor) else histories
-        current = np.array(given, np.int64)
+        current = np.asarray(given, np.int64)
         batch = self._batch
         if batch is None or batch.device != logits.device or not self._continue(batch, current):
             batch = self._restart(current, logits.device)
-        self._previous = current
         batch.apply(logits)
 
     def reset(self) -> None:
@@ -51,7 +52,7 @@ class HistoryMask:
         self._batch = None
 
     def _continue(self, batch: MaskBatch, current: np.ndarray) -> bool:
-        previous, stems = self._previous, current[:, :-1]
+        previous, stems = self._seen[:, : self._length], current[:, :-1]
         if current.shape != (len(previous), previous.shape[1] + 1):
             return False
         if not np.array_equal(stems, previous):
@@ -62,6 +63,12 @@ class HistoryMask:
             if None in parents:
                 return False
             batch.reorder(torch.tensor(parents))
+            previous[:] = stems
+        if self._length == self._seen.shape[1]:
+            self._remember(current)
+        else:
+            self._seen[:, self._length] = current[:, -1]
+            self._length += 1
         batch.accept(torch.from_numpy(current[:, -1]))
         return True
 
@@ -78,4 +85,9 @@ class HistoryMask:
             options = self._options[row // share]
             batch.start(row, current[row, padding:], options, prompt_length=prompt_length - padding)
         self._batch = batch
+        self._remember(current)
         return batch
+
+    def _remember(self, histories: np.ndarray) -> None:
+        self._length = histories.shape[1]
+        self._seen = np.pad(histories, ((0, 0), (0, self._length + 1)))

@@ -26,14 +26,13 @@ class Detokenizer:
         self._texts: list[str] = []
         """For each id, its text if that is whole characters and never skipped, else empty."""
         if isinstance(tokenizer.stream_decoder(), ByteStream):
-            self._texts = [_whole_text(data) for data in self._table(True).token_bytes]
-        self._size = len(self._texts)
+            self._texts = [_whole_text(data) for data in self._table(True).guarded_bytes]
 
     def decode_incrementally(
         self,
         token_ids: Sequence[int],
         prev_text: str | None = None,
-        states: States | None = None,
+        states: Any = None,
         flush: bool = False,
         skip_special_tokens: bool = False,
         clean_up_tokenization_spaces: bool | None = None,
@@ -41,15 +40,20 @@ class Detokenizer:
         stream_interval: int = 1,
     ) -> tuple[str, States]:
         """Takes the new ids, and returns all the text so far. It adds no spaces of its own."""
-        if prev_text and states and len(token_ids) == 1:
-            id_ = token_ids[0]
-            if id_ >= 0 and id_ < self._size and not clean_up_tokenization_spaces:
-                if not states.held and (text := self._texts[id_]):
+        if prev_text and not clean_up_tokenization_spaces:
+            try:
+                [id_] = token_ids
+                if held := states.held:
+                    data = held + states.token_bytes[id_]
+                elif text := self._texts[id_]:
                     return prev_text + text, states
-                data = states.held + states.token_bytes[id_]
+                else:
+                    data = states.token_bytes[id_]
                 text, used = utf_8_decode(data, "replace", flush)
                 states.held = data[used:]
                 return prev_text + text, states
+            except (ValueError, AttributeError, IndexError, TypeError):
+                pass  # Several ids, no table or an odd id. Asking first would cost every token.
         states = states or self._start(skip_special_tokens)
         text = self._step(token_ids, states, flush, first=not prev_text)
         if clean_up_tokenization_spaces:
@@ -62,7 +66,7 @@ class Detokenizer:
             return States(stream=stream)
         table = self._table(skip_special_tokens)
         states = States(table=table, strips_space=table.strips_leading_space)
-        states.held, states.token_bytes = b"", table.token_bytes
+        states.held, states.token_bytes = b"", table.guarded_bytes
         return states
 
     def _step(self, token_ids: Sequence[int], states: States, flush: bool, first: bool) -> str:
@@ -84,6 +88,6 @@ class Detokenizer:
         return self._tables[skip_special_tokens]
 
 
-def _whole_text(data: bytes) -> str:
-    text = data.decode(errors="replace")
+def _whole_text(data: bytes | None) -> str:
+    text = data.decode(errors="replace") if data else ""
     return "" if "\ufffd" in text else text

@@ -12,7 +12,7 @@ from tokendock.dart import DartOptions, DartRules
 from tokendock.dart.mask import layout
 from tokendock.dart.options import MASK_KEY, PREFIX, OptionError
 
-_LITERAL = r'"(?:[^"\\]|\\.)*+"'
+_LITERAL = r'"(?:[^"\\\x00-\x1f]|\\["\\nrt]|\\u[0-9a-f]{4})*+"'
 # What vLLM turns a `choice` into, before any plugin sees it.
 _CHOICE_GRAMMAR = re.compile(rf"root ::= {_LITERAL}(?: \| {_LITERAL})*+")
 _OR_UNMASK = f"or turn the rules off with {MASK_KEY}=0"
