@@ -66,19 +66,22 @@ def assert_runs_the_example(server):
 
 class TestLogos:
     @pytest.fixture(scope="class")
-    def folder(self, tmp_path_factory):
+    @classmethod
+    def folder(cls, tmp_path_factory):
         folder = builders.write_logos(tmp_path_factory.mktemp("logos"), "gpt2")
         return builders.edit_config(
             folder, chat_template="{{ messages[0].content }}{{ eos_token }}"
         )
 
     @pytest.fixture(scope="class")
-    def texts_in_hf_mode(self, folder):
+    @classmethod
+    def texts_in_hf_mode(cls, folder):
         with serve(GPT2, "--tokenizer-mode", "hf") as server:
             return [choice.text for choice in complete(server, PROMPTS).choices]
 
     @pytest.fixture(scope="class")
-    def server(self, folder, texts_in_hf_mode):
+    @classmethod
+    def server(cls, folder, texts_in_hf_mode):
         with serve(GPT2, "--tokenizer", folder, "--tokenizer-mode", "logos", *COMPACT) as server:
             yield server
 
@@ -99,11 +102,13 @@ class TestLogos:
 
 class TestMitre:
     @pytest.fixture(scope="class")
-    def tok(self, tmp_path_factory):
+    @classmethod
+    def tok(cls, tmp_path_factory):
         return tokendock.load(builders.write_mitre(tmp_path_factory.mktemp("mitre")))
 
     @pytest.fixture(scope="class")
-    def server(self, tok):
+    @classmethod
+    def server(cls, tok):
         torch.manual_seed(0)
         shape = {
             "hidden_size": 32,
