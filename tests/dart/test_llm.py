@@ -37,6 +37,25 @@ def config(v2_model):
     return SimpleNamespace(model_config=model, speculative_config=None)
 
 
+def test_the_engines_warm_up_requests_are_left_unmasked(v2):
+    import torch
+    from vllm import SamplingParams
+
+    from tokendock.engines.vllm.sampler import SamplerMask
+
+    zeros = torch.zeros(1, 1, dtype=torch.int32)
+    requests = SimpleNamespace(
+        device="cpu",
+        max_num_reqs=1,
+        vocab_size=len(v2),
+        all_token_ids=SimpleNamespace(gpu=zeros),
+        prompt_len=SimpleNamespace(np=[0]),
+    )
+    mask = SamplerMask(v2.rules, requests)
+    assert mask.add(0, SamplingParams())
+    assert not mask.add(0, SamplingParams.for_sampler_warmup())
+
+
 def test_an_untested_vllm_is_refused(config, monkeypatch):
     from tokendock.engines.vllm import startup
 

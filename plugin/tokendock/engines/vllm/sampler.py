@@ -31,7 +31,8 @@ class SamplerMask:
     def add(self, slot: int, params: SamplingParams) -> bool:
         rules = self.batch.rules
         try:
-            state = first_state(rules, params, int(self._requests.prompt_len.np[slot]))
+            prompt_length = int(self._requests.prompt_len.np[slot])
+            state = None if _is_warm_up(params) else first_state(rules, params, prompt_length)
         except Exception as error:
             # Raising would end the engine for everyone, and ignoring the options would be wrong.
             logger.warning("Ending a request whose Dart options are invalid: %s", error)
@@ -57,3 +58,8 @@ class SamplerMask:
         zero = torch.zeros(1, dtype=torch.int32, device=requests.device)
         logits = torch.zeros(1, requests.vocab_size, dtype=torch.float32, device=requests.device)
         self.batch.step(logits, Rows(zero.long(), zero, zero, requests.all_token_ids.gpu, zero))
+
+
+def _is_warm_up(params: SamplingParams) -> bool:
+    """vLLM's own warm-up requests ban id 0, which is BOS. With the mask, no token would be left."""
+    return bool(params.bad_words_token_ids) and not params.bad_words
