@@ -112,6 +112,15 @@ def test_chat_keeps_the_templates_ids(folders, name, native_renderer):
     assert chat_prompt_ids(ours, messages, native_renderer=native_renderer, **fields) == expected
 
 
+@pytest.mark.parametrize("name", ["mitre", "tiktoken", "bpe"])
+def test_a_typed_special_token_stays_text_when_a_chat_is_truncated(tokenizers, name):
+    ours = tokenizers(name)
+    messages = [{"role": "user", "content": f"smile {ours.eos_token}"}]
+    text = ours.apply_chat_template(messages, tokenize=False)
+    ids = ours.encode(text, add_special_tokens=False, truncation=True, max_length=500)
+    assert ids == ours.apply_chat_template(messages)
+
+
 def test_factories(folders, tokenizers):
     plain = tokendock.load(folders("mitre"))
     assert tokenizer_factory(None) is None

@@ -34,13 +34,6 @@ def absolute(source: Source) -> str:
     return str(Path(source).absolute()) if Path(source).is_dir() else os.fspath(source)
 
 
-class _RenderedChat(str):
-    """The server renders a chat, and later encodes the text, which alone would not say which
-    special tokens were the template's and which were typed."""
-
-    token_ids: list[int]
-
-
 @forwards_to("wrapped")
 class Tokenizer(TokenizerBase):
     """For `--custom_tokenizer tokendock.engines.trtllm.Tokenizer` and `LLM(tokenizer=...)`."""
@@ -67,10 +60,6 @@ class Tokenizer(TokenizerBase):
     # Encoding
 
     def encode(self, text: Any, *others: Any, **options: Any) -> Any:
-        if isinstance(text, _RenderedChat):
-            if not others and options == {"add_special_tokens": False}:
-                return list(text.token_ids)
-            text, options = str(text), {"split_special_tokens": False, **options}
         return self.wrapped.encode(text, *others, **options)
 
     def batch_encode_plus(self, texts: Sequence[str], *others: Any, **options: Any) -> Any:
@@ -92,12 +81,7 @@ class Tokenizer(TokenizerBase):
         if options.get("chat_template") == _DART_TEMPLATE:
             del options["chat_template"]
         options.setdefault("return_dict", False)
-        rendered = self.wrapped.apply_chat_template(conversation, *others, **options)
-        if isinstance(rendered, str) and self.wrapped is self._exact:
-            rendered = _RenderedChat(rendered)
-            options |= {"tokenize": True, "return_dict": False}
-            rendered.token_ids = self.wrapped.apply_chat_template(conversation, *others, **options)
-        return rendered
+        return self.wrapped.apply_chat_template(conversation, *others, **options)
 
     def dart_grammar(self, prompt_ids: Sequence[int], options: DartOptions | None = None) -> str:
         """The Dart rules that a grammar can enforce, for `GuidedDecodingParams(grammar=...)`."""
