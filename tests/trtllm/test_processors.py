@@ -135,6 +135,15 @@ def test_a_forbidden_token_in_the_history_fails(dart, tags):
         step(dart, request)
 
 
+@pytest.mark.parametrize("token", [-(2**40), 2**40])
+def test_an_id_outside_the_vocabulary_is_forbidden(dart, token):
+    request = Request.sent(1, dart.encode(PROMPTS[2]), DartLogitsProcessor(dart))
+    step(dart, request)
+    request.beams[0].append(token)
+    with pytest.raises(RuntimeError, match="forbade"):
+        step(dart, request)
+
+
 def test_beam_histories_kept_by_slot_fail_when_they_break_a_rule(dart):
     request = Request.sent(1, dart.encode(PROMPTS[2]), DartLogitsProcessor(dart))
     solo, smile, sun = dart.convert_tokens_to_ids(["solo", "smile", "sun"])

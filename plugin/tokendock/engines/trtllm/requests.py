@@ -113,6 +113,8 @@ class Requests:
 
     def _accept(self, state: np.ndarray, token: int) -> bool:
         compiled = self._rules.compiled
+        if not 0 <= token < self._rules.vocab_size:
+            return False
         allowed = np.empty(compiled.words, np.int32)
         cpu.fill(compiled.tables, state, allowed)
         return cpu.accept_if_set(compiled.tables, state, allowed, token)
