@@ -1,14 +1,12 @@
 """Both kernels and the matcher, against the reference."""
 
 import random
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from tests.commands import run_python
 from tests.dart import reference
 from tests.dart.builders import full_size_rules, random_options, random_rules
 from tokendock.dart import DartMatcher, DartOptions, MaskBatch
@@ -242,12 +240,9 @@ def test_the_matcher_refuses_misuse(v1):
         matcher.fill_next_token_bitmask(torch.zeros(1, 9, dtype=torch.int32), 1)
 
 
-def test_the_triton_kernels_compile_with_wide_stores_and_no_spills(monkeypatch):
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    command = [sys.executable, "-m", "tests.dart.compile_kernels"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "sm_80" in done.stdout and "sm_90" in done.stdout
+def test_the_triton_kernels_compile_with_wide_stores_and_no_spills():
+    done = run_python("-m", "tests.dart.compile_kernels")
+    assert "sm_80" in done.out and "sm_90" in done.out
 
 
 @pytest.mark.gpu

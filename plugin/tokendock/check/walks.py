@@ -11,6 +11,7 @@ import xgrammar
 
 from tokendock.check.findings import Finding
 from tokendock.check.subject import Subject
+from tokendock.dart.mask.layout import unpack
 
 WALKS = 6
 _FREE_STEPS = 12
@@ -60,7 +61,7 @@ class WalkError(Exception):
 def allowed_ids(matcher: Matcher, width: int) -> np.ndarray:
     bitmask = xgrammar.allocate_token_bitmask(1, width)
     matcher.fill(bitmask)
-    return np.flatnonzero(np.unpackbits(bitmask.numpy().view(np.uint8), bitorder="little")[:width])
+    return np.flatnonzero(unpack(bitmask.numpy(), width))
 
 
 def walk(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 SEPARATOR = ", "
 SECTIONS = ("rating", "copyright", "character", "general")
@@ -56,6 +57,6 @@ class Vocabulary:
             if self.tokens[id_].startswith(prefix)
         }
 
-    @property
+    @cached_property
     def is_v2(self) -> bool:
         return all(self.choices(field) for field in V2_FIELDS)

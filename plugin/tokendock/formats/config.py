@@ -88,8 +88,8 @@ def read_config(files: ModelFiles) -> TokenizerConfig:
         config = files.read_as(CONFIG_FILE, TokenizerConfig)
     if "special_tokens_map.json" in files:
         names = files.read_as("special_tokens_map.json", TokenizerConfig)
-        for key in names.model_fields_set - config.model_fields_set:
-            setattr(config, key, getattr(names, key))
+        missing = names.model_fields_set - config.model_fields_set
+        config = config.model_copy(update={key: getattr(names, key) for key in missing})
     return config
 
 

@@ -30,6 +30,7 @@ class ModelFiles:
         self._subfolder = subfolder or ""
         self._hub = hub
         self._downloads: dict[str, Path] = {}
+        self._parsed: dict[tuple[str, Any], Any] = {}
         folder = Path(self.source).expanduser()
         self._folder = folder / self._subfolder if folder.is_dir() else None
         if folder.is_file():
@@ -146,7 +147,13 @@ class ModelFiles:
             raise self.error(name, f"not valid JSON, or truncated: {error}.") from error
 
     def read_as(self, name: str, shape: type[Shape]) -> Shape:
-        """Reads JSON as a type that pydantic knows. An error names the file and the field."""
+        """Reads JSON as a type that pydantic knows, once: every format asks for the same files."""
+        if (name, shape) not in self._parsed:
+            self._parsed[name, shape] = self._validated(name, shape)
+        return self._parsed[name, shape]
+
+    def _validated(self, name: str, shape: type[Shape]) -> Shape:
+        """An error names the file and the field."""
         content = self.read_json(name)
         try:
             return TypeAdapter(shape).validate_python(content)

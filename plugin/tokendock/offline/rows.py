@@ -151,10 +151,8 @@ def _checked(line: int, fields: dict[str, Any]) -> Row:
 
 def _has_control(value: Any) -> bool:
     """Such text would act on the terminal that shows the output."""
-    if isinstance(value, list | dict):
-        return any(map(_has_control, value.items() if isinstance(value, dict) else value))
-    return (
-        any(map(_has_control, value))
-        if isinstance(value, tuple)
-        else bool(_CONTROL.search(str(value)))
-    )
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return any(map(_has_control, value))
+    return bool(_CONTROL.search(str(value)))

@@ -154,14 +154,15 @@ class BaseTokenizer(EncodingTokenizer):
     def _table_without_specials(self) -> ByteTable:
         return ByteTable(self.token_bytes, self.special_ids, self.codec.strips_leading_space)
 
+    def byte_table(self, skip_special_tokens: bool) -> ByteTable:
+        return self._table_without_specials if skip_special_tokens else self._table_with_specials
+
     def decode_ids(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
         """Every way of decoding a whole sequence ends here."""
-        table = self._table_without_specials if skip_special_tokens else self._table_with_specials
-        return table.decode(ids)
+        return self.byte_table(skip_special_tokens).decode(ids)
 
     def stream_decoder(self, *, skip_special_tokens: bool = False) -> StreamDecoder:
-        table = self._table_without_specials if skip_special_tokens else self._table_with_specials
-        return ByteStream(table)
+        return ByteStream(self.byte_table(skip_special_tokens))
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = False, **options: Any) -> Any:
         if type(token_ids) is list and token_ids and type(token_ids[0]) is int and not options:

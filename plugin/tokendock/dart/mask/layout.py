@@ -81,7 +81,3 @@ def pack(flags: np.ndarray) -> np.ndarray:
 def unpack(words: np.ndarray, tokens: int) -> np.ndarray:
     """One uint8 flag for each token."""
     return np.unpackbits(words.view(np.uint8), count=tokens, bitorder="little")
-
-
-def plane(state: np.ndarray, index: int, words: int) -> np.ndarray:
-    return state[COUNTERS + index * words :][:words]

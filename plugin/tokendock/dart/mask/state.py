@@ -78,7 +78,8 @@ class StateFactory:
         return layout.unpack(words, self._rules.vocab_size)
 
     def plane(self, state: np.ndarray, index: int) -> np.ndarray:
-        return layout.plane(state, index, self._compiled.words)
+        words = self._compiled.words
+        return state[layout.COUNTERS + index * words :][:words]
 
     def match(self, patterns: tuple[str, ...]) -> np.ndarray:
         """A cached bitset, which the caller must not change."""

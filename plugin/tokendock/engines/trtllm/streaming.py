@@ -4,7 +4,7 @@ from codecs import utf_8_decode
 from collections.abc import Sequence
 from typing import Any
 
-from tokendock.text.decoding import ByteStream, ByteTable
+from tokendock.text.decoding import ByteStream
 from tokendock.text.tokenizer import BaseTokenizer
 
 
@@ -22,11 +22,10 @@ class Detokenizer:
 
     def __init__(self, tokenizer: BaseTokenizer) -> None:
         self._tokenizer = tokenizer
-        self._tables: dict[bool, ByteTable] = {}
         self._texts: list[str] = []
         """For each id, its text if that is whole characters and never skipped, else empty."""
         if isinstance(tokenizer.stream_decoder(), ByteStream):
-            self._texts = [_whole_text(data) for data in self._table(True).guarded_bytes]
+            self._texts = [_whole_text(data) for data in tokenizer.byte_table(True).guarded_bytes]
 
     def decode_incrementally(
         self,
@@ -64,7 +63,7 @@ class Detokenizer:
         if not self._texts:
             stream = self._tokenizer.stream_decoder(skip_special_tokens=skip_special_tokens)
             return States(stream=stream)
-        table = self._table(skip_special_tokens)
+        table = self._tokenizer.byte_table(skip_special_tokens)
         states = States(table=table, strips_space=table.strips_leading_space)
         states.held, states.token_bytes = b"", table.guarded_bytes
         return states
@@ -76,16 +75,6 @@ class Detokenizer:
         text, used = utf_8_decode(data, "replace", flush)
         states.held = data[used:]
         return text.removeprefix(" ") if first and data and states.pop("strips_space", 0) else text
-
-    def _table(self, skip_special_tokens: bool) -> ByteTable:
-        if skip_special_tokens not in self._tables:
-            tokenizer = self._tokenizer
-            self._tables[skip_special_tokens] = ByteTable(
-                tokenizer.token_bytes,
-                tokenizer.special_ids if skip_special_tokens else (),
-                tokenizer.codec.strips_leading_space,
-            )
-        return self._tables[skip_special_tokens]
 
 
 def _whole_text(data: bytes | None) -> str:

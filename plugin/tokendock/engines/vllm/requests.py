@@ -41,7 +41,7 @@ def check(rules: DartRules, params: SamplingParams, prompt_ids: Sequence[int] | 
     for name, advice in _conflicts(params):
         raise ValueError(f"{name} cannot be combined with the Dart mask. {advice}")
     if params.structured_outputs is not None:
-        if (params.extra_args or {}).get(f"{PREFIX}min_tags", 0) > 1:
+        if state[layout.MIN_TAGS] > 1:
             raise ValueError(f"A choice is one tag, so it cannot meet {PREFIX}min_tags.")
         rules.states.advance(state, prompt_ids[state[layout.LENGTH] :])
         if not rules.states.allowed(state)[_choice(rules, params)].any():

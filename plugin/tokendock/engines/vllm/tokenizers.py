@@ -11,8 +11,6 @@ from vllm.tokenizers.hf import ThreadSafeHFTokenizerMixin
 
 from tokendock.formats import FORMATS, format_class
 from tokendock.formats.native import NativeTokenizer
-from tokendock.text.codec import Codec
-from tokendock.text.decoding import ByteTable
 from tokendock.text.grammar import NEVER_TEXT, grammar_bytes
 from tokendock.text.stream_backend import stream_backend
 
@@ -34,17 +32,17 @@ def outlines_vocabulary(tokenizer: Any) -> Any:
     return OutlinesVocabulary(Vocabulary(tokenizer.eos_token_id, ids_by_bytes))
 
 
-def _priming_decode(codec: Codec) -> Callable[..., str]:
+def _priming_decode(tokenizer: NativeTokenizer) -> Callable[..., str]:
     """A `decode` that keeps the prompt out of the reply.
 
     vLLM decodes the tail of a prompt, and then primes the stream with that same list. Primed with
     text that ends in U+FFFD, the stream would give the whole prompt back. So such a tail is cut
     down to the bytes of its unfinished character, or else swapped for a letter.
     """
-    table = codec.token_bytes
+    table = tokenizer.token_bytes
     byte_ids = {token[0]: token_id for token_id, token in enumerate(table) if len(token) == 1}
     letter = next(i for i, token in enumerate(table) if token.strip().isalnum())
-    tables = [ByteTable(table, skipped, False) for skipped in ((), codec.special_ids)]
+    tables = [tokenizer.byte_table(skip) for skip in (False, True)]
 
     def decode(ids: list[int], skip_special_tokens: bool = True) -> str:
         data = tables[skip_special_tokens].join(ids)
@@ -78,7 +76,7 @@ class _NativeForVllm(_ForVllm):
     @cached_property
     def _stream_backend(self: Any) -> Tokenizer:
         backend = stream_backend(self.codec)
-        backend.decode = _priming_decode(self.codec)
+        backend.decode = _priming_decode(self)
         return backend
 
     @property
@@ -89,8 +87,8 @@ class _NativeForVllm(_ForVllm):
     def prepare_to_serve(self: Any) -> None:
         # Otherwise the first request would build these on the server's event loop.
         self.codec.warm_up()
-        self._table_with_specials.warm_up()
-        self._table_without_specials.warm_up()
+        self.byte_table(skip_special_tokens=False).warm_up()
+        self.byte_table(skip_special_tokens=True).warm_up()
         self._stream_backend.get_vocab_size()
         if _template_has_markers(self):
             # vLLM gives the hook's one vocabulary to every grammar, so a tool call's structural
