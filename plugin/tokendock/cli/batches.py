@@ -1,11 +1,12 @@
 """The files, the journal and the progress bar of a command that works through rows."""
 
+import gc
 import os
 import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from itertools import chain, islice
 from pathlib import Path
@@ -87,7 +88,8 @@ def run_command(
         progress = _progress(files, settings | {"format": kind}, seed)
     bad_rows = progress.bad_rows
     with reserved_stdout() as stdout:
-        task = start(progress.seed)
+        with _uncollected():
+            task = start(progress.seed)
         started = time.monotonic()
         if folder:
             written = _to_folder(files, folder, task, rows)
@@ -100,6 +102,17 @@ def run_command(
     summary = f"Wrote {results:,} result(s){where} in {time.monotonic() - started:.1f} s."
     print(printable(summary + (f" {bad_rows:,} bad row(s)." if bad_rows else "")), file=sys.stderr)
     raise Exit(1 if bad_rows else 0)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Looking for garbage among modules that stay to the end takes a fifth of the start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _open_rows(files: Files, schema: "Schema") -> "Iterator[Row]":

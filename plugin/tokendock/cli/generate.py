@@ -25,6 +25,7 @@ _RATIOS = (
     "ultra_wide, wide, square, tall (default) or ultra_tall. In place of the ultra ones, v3 has "
     "too_wide, wide_wallpaper, tall_wallpaper and too_tall."
 )
+_DTYPE = "The type of the weights. By default, float32 under transformers, and vLLM's own choice."
 _SERVER = "The URL of a running vllm serve, to use in place of a local engine. Reads VLLM_API_KEY."
 
 
@@ -32,6 +33,12 @@ class Engine(StrEnum):
     auto = "auto"
     vllm = "vllm"
     transformers = "transformers"
+
+
+class DType(StrEnum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+    float16 = "float16"
 
 
 def generate(
@@ -67,6 +74,7 @@ def generate(
     max_tokens: Annotated[int, Option(help="The most new tokens.")] = 128,
     server: Annotated[str | None, Option(help=_SERVER)] = None,
     engine: Annotated[Engine, Option(help="auto is vLLM where it has real kernels.")] = Engine.auto,
+    dtype: Annotated[DType | None, Option(help=_DTYPE)] = None,
     batch_size: Annotated[int | None, Option(min=1, help="Results between two writes.")] = None,
     revision: Revision = None,
 ) -> None:
@@ -102,6 +110,8 @@ def generate(
         "escape": escape,
         "new_only": new_only,
     }
+    engine_options = {"dtype": dtype.value} if dtype else {}
+    settings |= {"dtype": engine_options.get("dtype")}
     settings |= {"is_served": server is not None, "groups": groups and read_groups(groups)}
     settings |= {"engine": engine.value, "batch_size": batch_size, **shared, **vars(sampling)}
 
@@ -116,6 +126,7 @@ def generate(
             server=server,
             groups=groups,
             revision=revision,
+            **engine_options,
         )
         generator.engine.batch_size = batch_size or generator.engine.batch_size
         return TagTask(

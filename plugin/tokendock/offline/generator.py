@@ -222,9 +222,9 @@ class TagGenerator:
             from tokendock.engines.vllm.offline import VllmEngine
 
             return VllmEngine(self._model, **options)
-        from tokendock.engines.transformers_offline import TransformersEngine
+        from tokendock.engines.transformers_offline import start_engine
 
-        return TransformersEngine(self._model, self.tokenizer, **options)
+        return start_engine(self._model, self.tokenizer, **options)
 
 
 def _leading(fields: Mapping[str, Any], typed: str) -> list[str]:

@@ -120,15 +120,22 @@ class DartMatcher:
                 pending.append((child, matcher))
         return True
 
+    def only_token(self) -> int | None:
+        """The next token, if the rules leave no choice."""
+        if np.count_nonzero(self._bits) != 1:
+            return None
+        allowed = np.flatnonzero(layout.unpack(self._bits, self._rules.vocab_size))
+        return int(allowed[0]) if len(allowed) == 1 else None
+
     def find_jump_forward_tokens(self) -> list[int]:
         """The tokens that must come next, up to but without EOS. It accepts none of them."""
         ahead = self.fork()
         forced: list[int] = []
         while not ahead.is_completed() and len(forced) < _LONGEST_JUMP:
-            allowed = np.flatnonzero(self._rules.states.allowed(ahead._state)).tolist()
-            if len(allowed) != 1 or not ahead.accept_token(allowed[0]):
+            if (token := ahead.only_token()) is None:
                 break
-            forced += allowed
+            ahead.accept_token(token)
+            forced.append(token)
         return forced
 
     def find_jump_forward_string(self) -> str:

@@ -14,19 +14,17 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from tokendock.dart.mask.layout import CHUNK_WORDS
+from tokendock.vectors import broadcast, prefetch
 
 LINE = 64
 STORE_BYTES = 32  # Out of cache, 64-byte stores were a fifth slower.
 PREFETCH_BYTES = 4096  # The hardware's own prefetcher stops at the end of a page.
-_INT32 = ir.IntType(32)
 
 
 def _lanes(builder: Any, address: Any, value: Any, count: int) -> tuple[Any, Any]:
     """A pointer to `count` items of `value`'s type, and `value` repeated as often."""
-    vector = ir.VectorType(value.type, count)
-    one = builder.insert_element(ir.Constant(vector, None), value, _INT32(0))
-    values = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(_INT32, count), None))
-    return builder.inttoptr(address, vector.as_pointer()), values
+    values = broadcast(builder, value, count)
+    return builder.inttoptr(address, values.type.as_pointer()), values
 
 
 def _filler(size: int) -> Any:
@@ -75,11 +73,7 @@ def _words_other_than(typing: Any, address: Any, value: Any) -> Any:
 @intrinsic
 def _prefetch(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = ir.IntType(8).as_pointer()
-        kind = ir.FunctionType(ir.VoidType(), [pointer, _INT32, _INT32, _INT32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        to_read_from_l2 = map(_INT32, (0, 2, 1))
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), *to_read_from_l2])
+        prefetch(builder, arguments[0])
 
     return types.void(types.int64), generate
 
