@@ -115,6 +115,15 @@ def test_a_dtype_rounds_the_weights_alone_and_a_config_cannot(tmp_path):
     assert found[0] != found[1]
 
 
+def test_weights_may_be_large_or_in_shards(tmp_path, monkeypatch):
+    jobs = varied_jobs(tokenizer := write(tmp_path))
+    monkeypatch.setattr("tokendock.formats.files.MAX_FILE_BYTES", 1000)
+    expected = start_engine(str(tmp_path), tokenizer).run(jobs, SAMPLINGS[0])
+    model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path / "shards", max_shard_size="50KB")
+    assert start_engine(str(tmp_path / "shards"), tokenizer).run(jobs, SAMPLINGS[0]) == expected
+
+
 def test_a_model_narrower_than_its_tokenizer_gives_only_its_own_ids(tmp_path):
     tokenizer = write(tmp_path, padding=-100)
     outputs = start_engine(str(tmp_path), tokenizer).run(varied_jobs(tokenizer), SAMPLINGS[0])

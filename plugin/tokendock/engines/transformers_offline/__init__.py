@@ -5,13 +5,14 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from transformers import AutoModelForCausalLM
+from transformers.utils import cached_file
 
 from tokendock.engines.sampling import Engine
 from tokendock.engines.transformers_offline import ragged
 from tokendock.engines.transformers_offline.padded import PaddedEngine
 from tokendock.errors import weights_error
 from tokendock.formats.dart import DartTokenizer
-from tokendock.formats.files import HUB_OPTIONS, ModelFiles
+from tokendock.formats.files import HUB_OPTIONS
 
 _WEIGHTS = "model.safetensors"
 
@@ -36,8 +37,8 @@ def _loads_exactly_in_bfloat16(model: str, options: dict[str, Any]) -> bool:
     """That spares a copy of the weights. The config's dtype need not be the file's."""
     if options.keys() - set(HUB_OPTIONS):
         return False
-    files = ModelFiles(model, **options)
-    if _WEIGHTS not in files:
+    path = cached_file(model, _WEIGHTS, _raise_exceptions_for_missing_entries=False, **options)
+    if path is None:
         return False
-    with safe_open(files.path(_WEIGHTS), "pt") as weights:
+    with safe_open(path, "pt") as weights:
         return {each.get_dtype() for each in map(weights.get_slice, weights.keys())} == {"BF16"}
