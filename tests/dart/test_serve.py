@@ -174,9 +174,15 @@ def test_no_extreme_setting_gives_a_forbidden_token(server, v2):
         "min_p": [1],
         "frequency_penalty": [-2, 2],
     }
+    bodies = [
+        {key: rng.choice(values) for key, values in extremes.items() if rng.random() < 0.5}
+        for _ in range(120)
+    ]
+    # Padding is the one legal token after EOS, and its second logit would overflow.
+    ended = {"ignore_eos": True, "vllm_xargs": {"dart_max_tags": 0}}
+    bodies.append(ended | {"repetition_penalty": 1e37, "logit_bias": {"2": -100}})
     served = 0
-    for _ in range(120):
-        body = {key: rng.choice(values) for key, values in extremes.items() if rng.random() < 0.5}
+    for body in bodies:
         with contextlib.suppress(openai.BadRequestError):
             reply = complete(server, prompt, max_tokens=8, return_token_ids=True, **body)
             assert not reference.violations(v2.rules, prompt, reply.token_ids), body
