@@ -63,6 +63,12 @@ def test_new_tags_stay_out_of_a_comment(generator, generate):
     assert done.out == "solo # mine, sun\n" and "ends in a # comment" in done.err
 
 
+def test_a_dtype_reaches_the_model(generate):
+    flags = ["solo", "-n50", "--seed=0", "--min-tags=30"]
+    assert generate(*flags).out == generate(*flags, "--dtype=float32").out
+    assert generate(*flags).out != generate(*flags, "--dtype=bfloat16").out
+
+
 def test_min_p_of_1_is_greedy(generate):
     flags = ["solo", "--min-tags=5", "--max-tags=5"]
     assert generate(*flags, "--min-p=1").out == generate(*flags, "--temperature=0").out

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tokendock.cli.arguments import Allow, Ban, MaxTags, MinTags, Model, OneOf, Revision
-from tokendock.cli.batches import (
+from tokendock.cli.batches import run_command
+from tokendock.cli.files import (
     Files,
     Input,
     InputFormat,
@@ -16,7 +17,6 @@ from tokendock.cli.batches import (
     Overwrite,
     Resume,
     format_of,
-    run_command,
 )
 
 _RATINGS = "sfw (default), general, sensitive, nsfw, questionable or explicit."

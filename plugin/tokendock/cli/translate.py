@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tokendock.cli.arguments import Model, Revision
-from tokendock.cli.batches import (
+from tokendock.cli.batches import run_command
+from tokendock.cli.files import (
     Files,
     Input,
     InputFormat,
@@ -14,7 +15,6 @@ from tokendock.cli.batches import (
     Overwrite,
     Resume,
     format_of,
-    run_command,
 )
 from tokendock.errors import InputError
 

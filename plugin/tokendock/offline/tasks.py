@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from tokendock.dart.options import FIELDS, PREFIX
+from tokendock.dart.pasted import ends_in_comment
 from tokendock.dart.prompts import PROMPT_FIELDS
 from tokendock.offline.results import Refusal
 from tokendock.offline.rows import Schema
@@ -52,6 +53,7 @@ class TagTask:
         """`text_options` go to `TagResult.text`."""
         self._generator, self._shared, self._n, self._seed = generator, shared, n, seed
         self._text_options = text_options
+        self._appends_in_line = text_options.get("one_line") and not text_options.get("new_only")
         sections = dict.fromkeys(generator.rules.names.values())
         self.columns = ["variation", "seed", "text", *sections, "unknown", "finished", "prompt"]
         self.rows_per_batch = generator.requests_per_batch(n)
@@ -66,7 +68,7 @@ class TagTask:
                 yield Outcome(result.index, None, result.cause)
                 continue
             text = result.text(**self._text_options)
-            if text != result.text(**self._text_options | {"one_line": False}):
+            if self._appends_in_line and result.generated and ends_in_comment(result.prompt):
                 _warn_of_comment()
             record = {"variation": result.variation, "seed": result.seed, "text": text}
             details = ("sections", "generated", "unknown", "finished", "prompt")

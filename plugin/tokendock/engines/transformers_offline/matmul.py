@@ -8,21 +8,25 @@ product. Each output is summed in one fixed order, whatever the other rows and t
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import prange, types
+from llvmlite import ir
+from numba import config, prange, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from tokendock.compiling import cached_kernel
 from tokendock.vectors import INT32, broadcast, prefetch
 
-LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+# The features that numba compiles for, by which it also keys its cache.
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+LANES = 16 if "+avx512f" in _FEATURES else 8
 PANEL = 2 * LANES
 """Outputs in a panel. A panel is `[input, PANEL]` floats, or `[input, LANES]` pairs of bfloat16."""
 TILE_ROWS = 6  # Their twelve sums and the operands fill AVX2's registers.
 BLOCK_BYTES = 256 * 1024  # Of inputs, which stay in the second-level cache as the panels pass.
 PREFETCH_BYTES = 2048
 
+_FUSED = ("contract",)
 _FLOATS, _PAIRS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT32, LANES)
 
 
@@ -38,33 +42,29 @@ def _tile(rows: int) -> Any:
         def vector_at(pointer: Any, kind: Any, index: int = 0) -> Any:
             return builder.gep(builder.bitcast(pointer, kind.as_pointer()), [INT32(index)])
 
+        x, matrix, out = range(3)
         row, panel, column, depth = arguments[3:]
         at_rows = [builder.add(row, row.type(offset)) for offset in range(rows)]
         sums = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in "lr"] for _ in at_rows]
         with cgutils.for_range(builder, depth) as loop:
-            weights = address(1, panel, loop.index, depth.type(0))
-            if signature.args[1].dtype == types.float32:
+            weights = address(matrix, panel, loop.index, depth.type(0))
+            if signature.args[matrix].dtype == types.float32:
                 halves = [builder.load(vector_at(weights, _FLOATS, i), align=4) for i in (0, 1)]
             else:
                 pairs = builder.load(vector_at(weights, _PAIRS), align=4)
                 widened = builder.shl(pairs, _PAIRS(16)), builder.and_(pairs, _PAIRS(-(1 << 16)))
                 halves = [builder.bitcast(half, _FLOATS) for half in widened]
-            prefetch(
-                builder,
-                builder.add(builder.ptrtoint(weights, depth.type), depth.type(PREFETCH_BYTES)),
-            )
+            here = builder.ptrtoint(weights, depth.type)
+            prefetch(builder, builder.add(here, depth.type(PREFETCH_BYTES)))
             for at, row_sums in zip(at_rows, sums, strict=True):
-                factor = broadcast(builder, builder.load(address(0, at, loop.index)), LANES)
+                factor = broadcast(builder, builder.load(address(x, at, loop.index)), LANES)
                 for half, total in zip(halves, row_sums, strict=True):
-                    product = builder.fmul(factor, half, flags=["contract"])
-                    builder.store(
-                        builder.fadd(builder.load(total), product, flags=["contract"]), total
-                    )
+                    product = builder.fmul(factor, half, flags=_FUSED)
+                    builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
         for at, row_sums in zip(at_rows, sums, strict=True):
             for index, total in enumerate(row_sums):
-                builder.store(
-                    builder.load(total), vector_at(address(2, at, column), _FLOATS, index), align=4
-                )
+                target = vector_at(address(out, at, column), _FLOATS, index)
+                builder.store(builder.load(total), target, align=4)
 
     @intrinsic
     def tile(
