@@ -51,7 +51,7 @@ def attend(
     return torch.from_numpy(out[None]), None
 
 
-@cached_kernel(parallel=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached_kernel(parallel=True, nogil=True)
 def _attend(
     queries: np.ndarray,
     cache: np.ndarray,
@@ -60,33 +60,38 @@ def _attend(
     positions: np.ndarray,
     window: int,
 ) -> np.ndarray:
-    count, heads, _ = queries.shape
+    shared_heads = cache.shape[2]
+    group = queries.shape[1] // shared_heads
     out = np.empty_like(queries)
-    for task in prange(count * heads):
-        token, head = divmod(np.int64(task), heads)
+    for task in prange(len(queries) * shared_heads):
+        token, shared = divmod(np.int64(task), shared_heads)
         end = positions[token] + 1
         seen = slots[sequences[token], max(0, end - window) : end]
-        shared = head // (heads // cache.shape[2])
-        _attend_one(queries[token, head], cache, shared, seen, out[token, head])
+        heads = slice(shared * group, (shared + 1) * group)
+        _attend_group(queries[token][heads], cache, shared, seen, out[token][heads])
     return out
 
 
-@cached_kernel(fastmath={"reassoc", "contract"})
-def _attend_one(
-    query: np.ndarray, cache: np.ndarray, head: int, seen: np.ndarray, out: np.ndarray
+@cached_kernel(fastmath={"reassoc", "contract"}, error_model="numpy")
+def _attend_group(
+    queries: np.ndarray, cache: np.ndarray, shared: int, seen: np.ndarray, out: np.ndarray
 ) -> None:
+    """One token's heads that share their keys and values."""
+    heads, size = queries.shape
     scores = np.empty(len(seen), np.float32)
-    highest = np.float32(-np.inf)
-    for at, slot in enumerate(seen):
-        score = np.float32(0)
-        for index in range(len(query)):
-            score += query[index] * cache[0, slot, head, index]
-        scores[at], highest = score, max(highest, score)
-    out[:] = total = np.float32(0)
-    for at, slot in enumerate(seen):
-        share = np.exp(scores[at] - highest)
-        total += share
-        for index in range(len(out)):
-            out[index] += share * cache[1, slot, head, index]
-    for index in range(len(out)):
-        out[index] /= total
+    for head in range(heads):
+        highest = np.float32(-np.inf)
+        for at in range(len(seen)):
+            score, slot = np.float32(0), seen[at]
+            for index in range(size):
+                score += queries[head, index] * cache[0, slot, shared, index]
+            scores[at], highest = score, max(highest, score)
+        total = np.float32(0)
+        for at in range(len(seen)):
+            scores[at] = np.exp(scores[at] - highest)
+            total += scores[at]
+        out[head] = 0
+        for at in range(len(seen)):
+            share, slot = scores[at] / total, seen[at]
+            for index in range(size):
+                out[head, index] += share * cache[1, slot, shared, index]

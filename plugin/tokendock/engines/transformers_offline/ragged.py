@@ -56,10 +56,7 @@ class RaggedEngine:
 
     def run(self, jobs: Sequence[Job], sampling: Sampling) -> list[list[int]]:
         with _ONE_RUN, torch.inference_mode():
-            # The two share OpenMP's setting, which numba overwrites as it starts.
-            threads = torch.get_num_threads()
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-            torch.set_num_threads(threads)
+            _use_torchs_threads()
             groups = self._groups(jobs, sampling.max_tokens)
             return [output for group in groups for output in self._generate(group, sampling)]
 
@@ -101,6 +98,14 @@ class RaggedEngine:
         scores = self._head.product(states, panels)
         scores.masked_fill_(torch.from_numpy(closed.view(bool)), -torch.inf)
         return scores, (panels[:, None] * PANEL + np.arange(PANEL)).ravel()
+
+
+def _use_torchs_threads() -> None:
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    # numba overwrites OpenMP's setting as it starts. Setting torch's needlessly slows MKL's sine.
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
 
 
 class _Reply:
