@@ -48,7 +48,7 @@ def main() -> None:
     known = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(known)}; default: all")
-    parser.add_argument("--chart", type=Path, help="draw the headline rows into this PNG file")
+    parser.add_argument("--chart", type=Path, help="draw offline and serving into this PNG file")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(known):
         parser.error(f"no suite named {', '.join(sorted(unknown))}")

@@ -79,3 +79,10 @@ def overhead(
     """How many times longer we take than `floor`."""
     ratios = times[ours] / times[floor]
     return Row(work, case, floor, float(np.median(times[ours])), ratios.tolist(), target, True)
+
+
+def added(work: str, case: str, times: Times, floor: str, *, target: float | None) -> Row:
+    """How many seconds longer we take than `floor`."""
+    ours = times["tokendock"]
+    more = (ours - times[floor]).tolist()
+    return Row(work, case, floor, float(np.median(ours)), more, target, True, " s more")

@@ -6,10 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 import tokendock
-from benchmarks.harness import Row, race
+from benchmarks.harness import Row, added, race
 from tests.dart.builders import write_full_size, write_model
 from tests.engine import serve
 
@@ -36,16 +34,6 @@ def rows() -> Iterator[Row]:
                     model=name, prompt=ids, max_tokens=128, extra_body=body
                 )
 
-            times = race({"ours": command, "bare": bare}, lambda n: ", ".join(tags[n::5000]))
-    added = times["ours"] - times["bare"]
-    seconds = float(np.median(times["ours"]))
-    yield Row(
-        "generate --server",
-        "one prompt",
-        "the server's own time",
-        seconds,
-        list(added),
-        0.5,
-        at_most=True,
-        unit=" s more",
-    )
+            contenders = {"tokendock": command, "the server's own time": bare}
+            times = race(contenders, lambda n: ", ".join(tags[n::5000]))
+    yield added("generate --server", "one prompt", times, "the server's own time", target=0.5)
