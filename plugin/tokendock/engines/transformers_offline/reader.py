@@ -22,7 +22,7 @@ class Reader:
     def last_states(self, texts: dict[int, list[int]]) -> torch.Tensor:
         """The hidden state after each of these sequences, which have all grown."""
         new, lasts = self._take_slots(texts)
-        states = torch.empty(len(lasts), self._width)
+        states = torch.empty(len(lasts), self._width, dtype=torch.float32)
         for first in range(0, len(new), TOKENS_PER_PASS):
             tokens, sequences, positions = new[first : first + TOKENS_PER_PASS].T.copy()
             hidden = self._body(
