@@ -1,7 +1,6 @@
 """The input and output flags of a command that works through rows, and what they may name."""
 
 import os
-import secrets
 import sys
 from collections.abc import Iterator
 from enum import StrEnum
@@ -121,9 +120,10 @@ def file_progress(files: Files, settings: dict[str, Any], seed: int | None) -> "
 
 
 def new_progress(settings: dict[str, Any], seed: int | None) -> "Progress":
+    from tokendock.offline.generator import new_seed
     from tokendock.offline.journal import OUTPUT_VERSION, Progress
 
-    seed = secrets.randbits(31) if seed is None else seed
+    seed = new_seed() if seed is None else seed
     return Progress(version=OUTPUT_VERSION, settings=settings, seed=seed)
 
 

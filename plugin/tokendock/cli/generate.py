@@ -109,9 +109,9 @@ def generate(
         "n": n,
         "escape": escape,
         "new_only": new_only,
+        "dtype": dtype.value if dtype else None,
     }
     engine_options = {"dtype": dtype.value} if dtype else {}
-    settings |= {"dtype": engine_options.get("dtype")}
     settings |= {"is_served": server is not None, "groups": groups and read_groups(groups)}
     settings |= {"engine": engine.value, "batch_size": batch_size, **shared, **vars(sampling)}
 
