@@ -122,7 +122,8 @@ def longest_delay():
             found = stalls.delays(server, tokendock.load(model))
     for name, (status, seconds) in found.items():
         print(f"{seconds:6.3f} s  {name} ({status})")
-    assert {status for status, _ in found.values()} <= {200, 400}
+    for name, (status, _) in found.items():
+        assert status == (400 if name in stalls.REFUSED else 200), name
     longest = max(seconds for _, seconds in found.values())
     print(f"Beside the heaviest requests, a one-token reply took at most {longest:.3f} s longer.")
     return longest

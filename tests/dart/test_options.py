@@ -51,6 +51,20 @@ def test_wildcards_agree_with_a_regex(tags, patterns):
     )
 
 
+SPELLINGS = st.text("aAΣ_ \\():^\0é", min_size=1, max_size=5)
+
+
+@settings(max_examples=300)
+@given(st.lists(SPELLINGS, min_size=1, unique=True), st.lists(SPELLINGS), st.data())
+def test_a_list_matches_what_its_patterns_do_one_by_one(tags, others, data):
+    tags = [tag for tag in tags if "\0" not in tag and tag.strip("_ ")] or ["a"]
+    spellings = Spellings({tag: id_ for id_, tag in enumerate(tags)})
+    respell = st.sampled_from([str.upper, spelling.escape, lambda tag: tag.replace(" ", "_")])
+    patterns = [*others, *(data.draw(respell)(tag) for tag in tags)]
+    bits = PatternIndex(spellings, len(tags)).match(patterns)
+    assert set(unpack(bits, len(tags)).nonzero()[0]) == set(map(spellings.find, patterns)) - {None}
+
+
 def test_a_pattern_that_would_stall_a_backtracking_matcher_finishes():
     index = PatternIndex(Spellings({"a" * 200 + "ba": 0, "a" * 200 + "b": 1}), 2)
     assert unpack(index.match(["*a" * 120 + "*b"]), 2).tolist() == [0, 1]

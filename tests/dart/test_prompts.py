@@ -246,3 +246,10 @@ def test_apply_chat_template_takes_upstreams_dict_messages_and_batches(v1):
 def test_a_misplaced_chat_field_is_refused(v1, keywords, message):
     with pytest.raises(ValueError, match=message):
         v1.apply_chat_template([{"role": "user", "content": "solo"}], **keywords)
+
+
+def test_the_limit_on_brackets_is_for_all_fields_together(v2):
+    field = "(a)" * 1024
+    assert v2.build_prompt(field, character=field).unknown
+    with pytest.raises(ValueError, match="past the limit of 4,096 brackets"):
+        v2.build_prompt(field, character=field, copyright="(a)")

@@ -28,7 +28,7 @@ _STARS = re.compile(r"\*{2,}")
 
 # Work is counted in comparisons of a wildcard with a tag. Odd spellings take as long as these many.
 _SPELLING_WORK = 10
-_EMPHASIS_WORK = 1000
+_ODD_WORK = 1000  # In emphasis brackets, or like a group's name.
 _NON_ASCII_WORK = 10  # For each character.
 
 
@@ -50,24 +50,29 @@ class PatternIndex:
     def match_within(self, patterns: Iterable[str], most_work: int) -> Match:
         """It stops, with the bitset unfinished, once the work is past `most_work`."""
         found = np.zeros(word_count(self._vocab_size), np.uint32)
-        ids, work, exact_id = [], 0, self._spellings.exact.get
-        find, find_bare = self._spellings.find, self._spellings.find_bare
+        ids, plain, work, exact_id = [], [], 0, self._spellings.exact.get
         for pattern in groups.expand(patterns, self._groups):
             if "*" not in pattern and (id_ := exact_id(pattern)) is not None:
                 ids.append(id_)
                 continue
-            work += 0 if pattern.isascii() else _NON_ASCII_WORK * len(pattern)
-            has_emphasis = spelling.may_have_emphasis(unicodedata.normalize("NFKC", pattern))
-            work += _EMPHASIS_WORK if has_emphasis else _SPELLING_WORK
+            usual = pattern
+            if not pattern.isascii():
+                work += _NON_ASCII_WORK * len(pattern)
+                usual = unicodedata.normalize("NFKC", pattern)
+            is_odd = pattern[0] == "@" or spelling.may_have_emphasis(usual)
+            work += _ODD_WORK if is_odd else _SPELLING_WORK + pattern.count("\\")
             if work > most_work:
-                break
+                return Match(found.view(np.int32), work)
             if "*" in pattern:
                 work += _match_wildcard(_as_bytes(pattern), *self._index, found)
-            elif (id_ := (find if has_emphasis else find_bare)(pattern)) is not None:
+            elif not is_odd:
+                plain.append(pattern)
+            elif (id_ := self._spellings.find(pattern)) is not None:
                 ids.append(id_)
             elif _GROUP_NAME.fullmatch(pattern):
                 known = ", ".join(self._groups)
                 raise ValueError(f"There is no group {pattern!r:.64}. They are {known}.")
+        ids += self._spellings.find_plain(plain)
         if ids:
             exact = np.array(ids, np.uint32)
             np.bitwise_or.at(found, exact >> 5, np.uint32(1) << (exact & 31))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 MAX_PROMPT_CHARACTERS = 32_768
 MAX_PROMPT_ENTRIES = 512
-MAX_PROMPT_MARKS = 8_192
+MAX_PROMPT_MARKS = 4_096
 INPUT_END = "<|input_end|>"
 TAG_FIELDS = ("copyright", "character", "general")
 VALUES = {
@@ -146,10 +146,16 @@ def _path_to_general(rules: "DartRules") -> list[str]:
 def _sort_tags(rules: "DartRules", path: list[str], typed: dict[str, Tags | None]) -> _Sorted:
     found = _Sorted({key: {} for key in path})
     placed: dict[int, str] = {}
-    for name, value in typed.items():
+    texts = {name: joined(name, value, "\n") for name, value in typed.items()}
+    if sum(map("".join(texts.values()).count, "()[]{}|:\\")) > MAX_PROMPT_MARKS:
+        raise ValueError(
+            f"The prompt is past the limit of {MAX_PROMPT_MARKS:,} brackets, bars, colons and "
+            "escapes."
+        )
+    for name, text in texts.items():
         own = key if (key := rules.key_of(name)) in path else None
         candidates = [own, *path] if own else path
-        for entry in pasted.read_entries(joined(name, value, "\n"), rules.spellings):
+        for entry in pasted.read_entries(text, rules.spellings):
             if not entry.is_settled:
                 found.unknown[entry.text] = None
                 continue
@@ -180,13 +186,9 @@ def joined(name: str, value: Tags | None, separator: str = SEPARATOR) -> str:
         raise ValueError(f"{name} must be a string or a list of strings.") from None
     if len(text) > MAX_PROMPT_CHARACTERS:
         raise ValueError(f"{name} is past the limit of {MAX_PROMPT_CHARACTERS:,} characters.")
-    count = len(spelling.split(text, most=MAX_PROMPT_ENTRIES)) + text.count("AND")
+    count = len(spelling.split(text)) + text.count("AND")
     if count > MAX_PROMPT_ENTRIES:
         raise ValueError(f"{name} is past the limit of {MAX_PROMPT_ENTRIES:,} tags.")
-    if sum(map(text.count, "()[]{}|:\\")) > MAX_PROMPT_MARKS:
-        raise ValueError(
-            f"{name} is past the limit of {MAX_PROMPT_MARKS:,} brackets, bars, colons and escapes."
-        )
     return text
 
 

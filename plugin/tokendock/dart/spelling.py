@@ -2,35 +2,35 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 
-# `<lora:name:1>` and its kin need no comma beside them. BREAK is those tools' own separator.
-_MARKS = r",，、､\r\n\t\u2028\u2029"
-_SEPARATOR = rf"(?:[{_MARKS}]|\bBREAK\b)"
-# These two name their first character first, which halves the time of a long list.
-_BETWEEN = re.compile(
-    rf"(?=[{_MARKS}B<])(?:{_SEPARATOR}|(<[A-Za-z]{{2,16}}:[^<>,\r\n]{{1,256}}>))"
-    rf"(?:\s|{_SEPARATOR})*+"
-)
+_OTHER_COMMAS = "，、､\r\n\t\u2028\u2029"
+# BREAK is those tools' own separator. `<lora:name:1>` and its kin need no comma beside them.
+_BREAK = re.compile(r"BREAK\b(?<!\wBREAK)")
+_NETWORK = re.compile(r"(<[A-Za-z]{2,16}:[^<>,\r\n]{1,256}>)")
+_BOM = "\ufeff"
 _ESCAPE = re.compile(r"\\(?<!\\\\)\\*+(?=[()\[\]{}:])")
 _ESCAPED_BRACKET = re.compile(_ESCAPE.pattern + ".")
 NUMBER = r"-?(?:\d{1,3}(?:\.\d{0,6})?|\.\d{1,6})"
 _WEIGHT = re.compile(rf":\s?{NUMBER}\s?(?=[)\]}}]$)")
-_SUFFIXED = re.compile(r"[^()]++\((?![^()]*:)[^()]++\)")
+_SUFFIXED = re.compile(r"[^()]++\([^():]++\)")
 _OPENERS, _CLOSERS = "([{", ")]}"
 _MAX_DEPTH = 8
 _MAX_TAG_LENGTH = 512
+_ENTRIES_AT_ONCE = 1024
 
 
-def split(text: str, most: int | None = None) -> list[str]:
-    """The entries of a pasted list, trimmed but otherwise as typed.
-
-    With `most`, it stops splitting once there must be more entries than that.
-    """
-    parts = _BETWEEN.split(visible(text), 0 if most is None else most + 2)
-    return [entry for part in parts if part and (entry := part.strip())]
+def split(text: str) -> list[str]:
+    """The entries of a pasted list, trimmed but otherwise as typed."""
+    parts = _NETWORK.split(visible(text))
+    # A network's name may hold a separator, so a mark that no visible text has keeps its place.
+    text, networks = _BREAK.sub(",", f",{_BOM},".join(parts[::2])), iter(parts[1::2])
+    for mark in _OTHER_COMMAS:
+        text = text.replace(mark, ",")
+    entries = filter(None, map(str.strip, text.split(",")))
+    return [next(networks) if entry == _BOM else entry for entry in entries]
 
 
 def spans(text: str) -> Iterator[tuple[int, int]]:
@@ -42,7 +42,7 @@ def spans(text: str) -> Iterator[tuple[int, int]]:
 
 
 def visible(text: str) -> str:
-    return text.replace("\ufeff", "").replace("\u200b", "")
+    return text.replace(_BOM, "").replace("\u200b", "")
 
 
 def fold(text: str) -> str:
@@ -102,15 +102,19 @@ class Spellings:
         return {id_: folded for tag, id_ in self.exact.items() if (folded := fold(tag)) != tag}
 
     @cached_property
+    def _by_unusual_name(self) -> dict[str, int]:
+        """Such a tag may fold to another's name, so its own comes first."""
+        return {tag: id_ for tag, id_ in self.exact.items() if id_ in self.unusual}
+
+    @cached_property
     def _by_folded(self) -> dict[str, int]:
         aliases = {fold(alias): id_ for alias, id_ in self._aliases.items()}
-        return aliases | {folded: id_ for id_, folded in reversed(self.unusual.items())}
+        unusual = {folded: id_ for id_, folded in reversed(self.unusual.items())}
+        return {**aliases, **unusual, **self.exact}
 
     def find_name(self, name: str) -> int | None:
         """For a tag as a tag list spells it, where brackets are never emphasis."""
-        if (id_ := self.exact.get(name)) is None:
-            id_ = self.exact.get(folded := fold(name), self._by_folded.get(folded))
-        return id_
+        return self.exact[name] if name in self.exact else self._by_folded.get(fold(name))
 
     def find(self, entry: str) -> int | None:
         """The least altered reading wins, so `:)`, `^_^` and `(9)` stay what they are."""
@@ -120,16 +124,25 @@ class Spellings:
         if len(entry) > _MAX_TAG_LENGTH:
             return None
         readings = self._readings(entry) if may_have_emphasis(entry) else (entry,)
-        return next((id_ for id_ in map(self.find_bare, readings) if id_ is not None), None)
+        found = (self.find_name(unescape(reading).lower()) for reading in readings)
+        return next((id_ for id_ in found if id_ is not None), None)
+
+    def find_plain(self, entries: Sequence[str]) -> Iterator[int]:
+        """The tags among entries that have no emphasis, as `find` reads them.
+
+        Many are unescaped and folded as one text, which is several times faster for a long list.
+        """
+        for start in range(0, len(entries), _ENTRIES_AT_ONCE):
+            some = entries[start : start + _ENTRIES_AT_ONCE]
+            text = unescape("\0".join(entry for entry in some if "\0" not in entry)).lower()
+            folded = map(self._by_folded.get, map(str.strip, fold(text).split("\0")))
+            found = map(self._by_unusual_name.get, text.split("\0"), folded)
+            yield from (id_ for id_ in found if id_ is not None)
 
     def suggestions(self, text: str) -> str:
         """A sentence that names near tags, or nothing."""
         near = get_close_matches(fold(text.replace("*", "")), self.exact, 3, 0.7)
         return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-
-    def find_bare(self, entry: str) -> int | None:
-        """For an entry with no emphasis."""
-        return self.find_name(unescape(entry).lower())
 
     @cached_property
     def _bracketed_starts(self) -> set[str]:

@@ -34,6 +34,10 @@ class StateFactory:
         self._match_short = lru_cache(CACHED_PATTERN_LISTS)(match)
         self._match_long = lru_cache(CACHED_LONG_LISTS)(match)
 
+    def warm_up(self) -> None:
+        """Builds the tables for patterns and compiles the kernels, so that no request waits."""
+        self.allowed(self.after([], DartOptions(ban="*a, (no such tag), No_such_tag")))
+
     def new(self, options: DartOptions | None = None, prompt_length: int = 0) -> np.ndarray:
         """A state that has seen no token. Raises ValueError for options that these rules refuse."""
         state = self._blank.copy()

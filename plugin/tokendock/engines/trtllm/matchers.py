@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from tokendock.dart.options import DartOptions
 from tokendock.dart.rules import DartRules
 from tokendock.engines.trtllm import internals
 from tokendock.engines.trtllm.mask_request import MARK, fingerprint, read_request
@@ -21,7 +20,8 @@ def serve(rules: DartRules) -> None:
     internals.match_through(DartMatcher, _matcher_for)
     if (name := fingerprint(rules)) not in _served:
         # Or the first request would build tables and compile kernels in the executor's loop.
-        DartMatcher(rules, (), DartOptions(ban="* a, A_b")).accept_token(rules.vocabulary.bos)
+        rules.states.warm_up()
+        DartMatcher(rules).accept_token(rules.vocabulary.bos)
         _served[name] = rules
 
 

@@ -1,5 +1,6 @@
 """The frontend's side of `--tokenizer-mode dart`: chat, and the checks on each request."""
 
+import asyncio
 import copy
 from typing import Any
 
@@ -11,10 +12,10 @@ from vllm.renderers.params import ChatParams
 from tokendock.dart.chat import prompt_fields
 from tokendock.dart.options import dart_keys
 from tokendock.engines.vllm import requests, startup
-from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Renderer
+from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Rendered, Renderer
 
 _EXCLUDED = "tokendock_excluded"
-"""In a chat's rendered prompt: the tags that its weights rule out."""
+"""In the prompt of a chat, and of nothing else: the tags that its weights rule out."""
 
 
 class DartRenderer(Renderer):
@@ -22,7 +23,7 @@ class DartRenderer(Renderer):
         self._resolver = requests.Resolver(startup.prepare(config))
         super().__init__(config, tokenizer)
 
-    def render_messages(self, messages: list[Any], params: ChatParams) -> tuple[list[Any], Any]:
+    def render_messages(self, messages: list[Any], params: ChatParams) -> Rendered:
         tokenizer = self.get_tokenizer()
         try:
             if params.chat_template is not None:
@@ -30,23 +31,15 @@ class DartRenderer(Renderer):
             prompt = tokenizer.build_prompt(**prompt_fields(messages, params.chat_template_kwargs))
         except ValueError as error:
             raise VLLMValidationError(str(error)) from error
-        ids = prompt.token_ids
-        # vLLM keeps only the ids and text of a rendered prompt, but hands the messages back whole.
-        messages = [*messages[:-1], {**messages[-1], _EXCLUDED: prompt.excluded}]
-        return messages, {"prompt": tokenizer.decode_ids(ids, False), "prompt_token_ids": ids}
+        text = tokenizer.decode_ids(prompt.token_ids, False)
+        rendered = {"prompt": text, "prompt_token_ids": prompt.token_ids}
+        return messages, rendered | {_EXCLUDED: prompt.excluded}
 
-    async def render_messages_async(
-        self, messages: list[Any], params: ChatParams
-    ) -> tuple[list[Any], Any]:
-        return self.render_messages(messages, params)
+    async def render_messages_async(self, messages: list[Any], params: ChatParams) -> Rendered:
+        return await asyncio.to_thread(self.render_messages, messages, params)
 
-    def render_chat(self, *arguments: Any, **options: Any) -> tuple[list[Any], list[Any]]:
-        return _as_chats(*super().render_chat(*arguments, **options))
-
-    async def render_chat_async(
-        self, *arguments: Any, **options: Any
-    ) -> tuple[list[Any], list[Any]]:
-        return _as_chats(*await super().render_chat_async(*arguments, **options))
+    def finish_prompt(self, rendered: dict[str, Any], prompt: dict[str, Any]) -> dict[str, Any]:
+        return prompt | {_EXCLUDED: rendered[_EXCLUDED]} if _EXCLUDED in rendered else prompt
 
     def admit(self, process: Process, prompt: Any, params: Any) -> Any:
         """Resolves the options once, and gives the worker the mask's first state in their place."""
@@ -69,10 +62,3 @@ class DartRenderer(Renderer):
             OWN_REPLY: is_chat or params.structured_outputs is not None,
         }
         return request
-
-
-def _as_chats(conversations: list[Any], prompts: list[Any]) -> tuple[list[Any], list[Any]]:
-    return conversations, [
-        prompt | {_EXCLUDED: messages[-1][_EXCLUDED]}
-        for messages, prompt in zip(conversations, prompts, strict=True)
-    ]

@@ -17,6 +17,8 @@ from tokendock.tokenizer.decoding import StreamDecoder
 
 Process = Callable[[Any, Any], Any]
 """vLLM's own way to make a request of a prompt and its params."""
+Rendered = tuple[list[Any], Any]
+"""A chat's messages and its prompt."""
 
 OWN_REPLY = "tokendock_own_reply"
 """In a request's `extra_args`: its reply is a text of its own, and does not continue the prompt."""
@@ -60,12 +62,20 @@ class Renderer(HfRenderer):
             request.sampling_params.update_from_generation_config(stops, self.get_eos_token_id())
         return request
 
-    def render_messages(self, messages: list[Any], params: ChatParams) -> tuple[list[Any], Any]:
+    def finish_prompt(self, rendered: dict[str, Any], prompt: dict[str, Any]) -> dict[str, Any]:
+        """What the engine gets. vLLM made `prompt` of `rendered`, keeping only its own keys."""
+        return prompt
+
+    def process_for_engine(self, prompt: Any, *a: Any, **k: Any) -> Any:
+        return self.finish_prompt(prompt, super().process_for_engine(prompt, *a, **k))
+
+    async def process_for_engine_async(self, prompt: Any, *a: Any, **k: Any) -> Any:
+        return self.finish_prompt(prompt, await super().process_for_engine_async(prompt, *a, **k))
+
+    def render_messages(self, messages: list[Any], params: ChatParams) -> Rendered:
         return _with_chat(params, *super().render_messages(messages, params))
 
-    async def render_messages_async(
-        self, messages: list[Any], params: ChatParams
-    ) -> tuple[list[Any], Any]:
+    async def render_messages_async(self, messages: list[Any], params: ChatParams) -> Rendered:
         return _with_chat(params, *await super().render_messages_async(messages, params))
 
     def tokenize_prompt(self, prompt: Any, params: TokenizeParams) -> Any:
@@ -96,7 +106,7 @@ class Renderer(HfRenderer):
         return prompt
 
 
-def _with_chat(params: ChatParams, conversation: list[Any], prompt: Any) -> tuple[list[Any], Any]:
+def _with_chat(params: ChatParams, conversation: list[Any], prompt: Any) -> Rendered:
     if "prompt_token_ids" not in prompt:
         prompt = prompt | {_CHAT: (conversation, params.get_apply_chat_template_kwargs())}
     return conversation, prompt

@@ -152,8 +152,11 @@ def _choices(rules: DartRules, tags: list[str]) -> np.ndarray:
         )
     if len(tags) > MAX_PATTERNS:
         raise ValueError(f"The choice is past the limit of {MAX_PATTERNS:,} tags.")
-    if (unknown := next((tag for tag in tags if tag not in exact), None)) is not None:
-        near = rules.spellings.find(unknown)
+    try:
+        return np.array([exact[tag] for tag in tags])
+    except KeyError as error:
+        near = rules.spellings.find(unknown := error.args[0])
         hint = "" if near is None else f" Spell it {rules.vocabulary.tokens[near]!r}."
-        raise ValueError(f"The choice {unknown!r:.80} is not one tag of this model.{hint}")
-    return np.array([exact[tag] for tag in tags])
+        raise ValueError(
+            f"The choice {unknown!r:.80} is not one tag of this model.{hint}"
+        ) from None

@@ -5,7 +5,7 @@ from vllm.config import VllmConfig
 from vllm.platforms import current_platform
 from vllm.tokenizers.registry import cached_get_tokenizer, cached_tokenizer_from_config
 
-from tokendock.dart import DartOptions, DartRules
+from tokendock.dart import DartRules
 from tokendock.engines.vllm.configuration import DART_PROCESSOR
 
 
@@ -24,8 +24,7 @@ def prepare(config: VllmConfig) -> DartRules:
             f"The model has {model.get_vocab_size()} logits, but the tokenizer's control tokens "
             f"need {rules.compiled.min_width}. They do not belong together."
         )
-    # Builds the pattern index and compiles the host's kernels, so that no request waits for them.
-    rules.states.allowed(rules.states.after([], DartOptions(ban="*a, (no such tag)")))
+    rules.states.warm_up()
     return rules
 
 

@@ -25,12 +25,9 @@ class MitreRenderer(Renderer):
             check_engine(config)
         super().__init__(config, tokenizer)
 
-    # Beam search builds on what these give, so the start tag cannot wait for `admit`.
-    def process_for_engine(self, *arguments: Any, **options: Any) -> Any:
-        return self._with_start_tag(super().process_for_engine(*arguments, **options))
-
-    async def process_for_engine_async(self, *arguments: Any, **options: Any) -> Any:
-        return self._with_start_tag(await super().process_for_engine_async(*arguments, **options))
+    def finish_prompt(self, rendered: dict[str, Any], prompt: dict[str, Any]) -> dict[str, Any]:
+        """Beam search builds on this, so the start tag cannot wait for `admit`."""
+        return self._with_start_tag(prompt)
 
     def _with_start_tag(self, prompt: dict[str, Any]) -> dict[str, Any]:
         ids = list(prompt.get("prompt_token_ids") or ())
