@@ -5,13 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken
 
 from tokendock.dart.chat import CHAT_FIELDS, prompt_fields
 from tokendock.dart.decoding import TagStream, native_decoder
 from tokendock.dart.methods import RuleMethods
 from tokendock.dart.prompts import DartPrompt, Tags, build_prompt
-from tokendock.dart.rule_files import FULL_FILE, SHORT_FILE, RuleFile, read_rule_file
+from tokendock.dart.rule_files import FULL_FILE, SHORT_FILE, read_rule_file
 from tokendock.dart.rules import DartRules
 from tokendock.dart.vocabulary import SEPARATOR
 from tokendock.formats.base import FormatTokenizer
@@ -35,19 +35,16 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
     mode = "dart"
     keys = frozenset({"do_lower_case"})  # tokenizer.json says the same.
 
-    def __init__(
-        self,
-        backend: Tokenizer,
-        files: ModelFiles,
-        config: TokenizerConfig,
-        rules: RuleFile | Path | None,
-        instruct: bool | None,
-        **settings: Any,
-    ) -> None:
-        """`instruct` says whether prompts end in `<|input_end|>`."""
+    def __init__(self, files: ModelFiles, config: TokenizerConfig, **settings: Any) -> None:
+        """The setting `rules` names a rule file to use in place of the model's own, and `instruct`
+        says whether prompts end in `<|input_end|>`.
+        """
+        backend = read_tag_backend(files, config)
+        rules, instruct = settings.pop("rules", None), settings.pop("instruct", None)
+        rules = rule_path(files) if rules is None else rules
         config = config.with_defaults(files, usual_roles(backend))
         vocabulary = vocabulary_of(backend, config.roles(), files.source)
-        file = read_rule_file(rules, vocabulary) if isinstance(rules, Path) else rules
+        file = read_rule_file(Path(rules), vocabulary) if isinstance(rules, str | Path) else rules
         checked = DartRules(vocabulary, file)
 
         controls = [id_ for id_ in sorted(checked.controls) if vocabulary.tokens[id_]]
@@ -59,7 +56,7 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
         # unk stands where a tag did, so it keeps its commas.
         self._bare = frozenset(controls) - {vocabulary.unk}
         backend.decoder = native_decoder([vocabulary.tokens[id_] for id_ in self._bare])
-        codec = BackendCodec(backend, vocabulary.ids)
+        codec = BackendCodec(backend)
         super().__init__(codec, files, config, {}, frame=Frame(backend.post_processor), **settings)
 
         self._rule_file = checked.file
@@ -77,12 +74,7 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
 
     @classmethod
     def from_files(cls, files: ModelFiles, config: TokenizerConfig, **settings: Any) -> Self:
-        """The setting `rules` names a rule file to use in place of the model's own."""
-        backend = read_tag_backend(files, config)
-        if (rules := settings.pop("rules", None)) is None:
-            rules = rule_path(files)
-        rules = Path(rules) if isinstance(rules, str) else rules
-        return cls(backend, files, config, rules, **{"instruct": None, **settings})
+        return cls(files, config, **settings)
 
     def saved_files(self) -> dict[str, bytes]:
         files = {BACKEND_FILE: self.backend_tokenizer.to_str().encode()}
@@ -141,12 +133,8 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
         """What each id decodes to alone. The separator belongs to neither of its neighbours."""
         return [token.encode() for token in self.rules.vocabulary.tokens]
 
-    def decode_ids(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
-        return self.stream_decoder(skip_special_tokens=skip_special_tokens).step(ids)
-
     def stream_decoder(self, *, skip_special_tokens: bool = False) -> TagStream:
-        skipped = self.special_ids if skip_special_tokens else ()
-        return TagStream(self.rules.vocabulary.tokens, self._bare, skipped)
+        return self.decoder_after((), skip_special_tokens=skip_special_tokens)
 
     def decoder_after(self, prompt: Sequence[int], *, skip_special_tokens: bool) -> TagStream:
         """The text starts with a comma just if the prompt's last token stands for a tag."""

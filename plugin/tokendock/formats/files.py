@@ -31,7 +31,6 @@ class ModelFiles:
         self._subfolder = subfolder or ""
         self._hub = hub
         self._downloads: dict[str, Path] = {}
-        self._parsed: dict[tuple[str, Any], Any] = {}
         folder = Path(self.source).expanduser()
         self._folder = folder / self._subfolder if folder.is_dir() else None
         if folder.is_file():
@@ -124,17 +123,15 @@ class ModelFiles:
             if path.is_symlink() and not path.exists():
                 raise self.error(name, f"it is a link to {path.readlink()}, which is missing.")
             return path
-        if name not in self._downloads:
-            self._downloads[name] = self._download(name)
-        return self._downloads[name]
-
-    def _download(self, name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
-        try:
-            return Path(hf_hub_download(self.source, name, subfolder=self._subfolder, **self._hub))
-        except Exception as error:
-            raise self.error(name, f"the download failed: {error}") from error
+        if name not in self._downloads:
+            try:
+                found = hf_hub_download(self.source, name, subfolder=self._subfolder, **self._hub)
+            except Exception as error:
+                raise self.error(name, f"the download failed: {error}") from error
+            self._downloads[name] = Path(found)
+        return self._downloads[name]
 
     def head(self, name: str, count: int = -1) -> bytes:
         """The first `count` bytes, whatever they are."""
@@ -158,26 +155,15 @@ class ModelFiles:
         except UnicodeDecodeError as error:
             raise self.error(name, f"not UTF-8 text, or truncated: {error}.") from error
 
-    def read_json(self, name: str) -> Any:
+    def read_as(self, name: str, shape: type[Shape]) -> Shape:
+        """Reads JSON as a type that pydantic knows. An error names the file and the field."""
         text = self.read_text(name)
         try:
-            return json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise self.error(name, f"not valid JSON, or truncated: {error}.") from error
-
-    def read_as(self, name: str, shape: type[Shape]) -> Shape:
-        """Reads JSON as a type that pydantic knows, once: every format asks for the same files."""
-        if (name, shape) not in self._parsed:
-            self._parsed[name, shape] = self._validated(name, shape)
-        return self._parsed[name, shape]
-
-    def _validated(self, name: str, shape: type[Shape]) -> Shape:
-        """An error names the file and the field."""
-        content = self.read_json(name)
-        try:
-            return TypeAdapter(shape).validate_python(content)
+            return TypeAdapter(shape).validate_python(json.loads(text))
         except ValidationError as error:
             raise self.error(name, first_problem(error)) from error
+        except (ValueError, RecursionError) as error:
+            raise self.error(name, f"not valid JSON, or truncated: {error}.") from error
 
 
 def first_problem(error: ValidationError) -> str:

@@ -11,10 +11,10 @@ from tokenizers import AddedToken, Tokenizer
 from transformers import BatchEncoding, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from tokendock.tokenizer.backend_codec import BackendCodec
-from tokendock.tokenizer.calls import CallBackend, QuickEncoding
+from tokendock.tokenizer.calls import CallBackend, QuickEncoding, unpadded
 from tokendock.tokenizer.chat import Misspeller, mark_chat
 from tokendock.tokenizer.codec import Codec, without_cached_properties
-from tokendock.tokenizer.decoding import ByteStream, ByteTable, StreamDecoder
+from tokendock.tokenizer.decoding import ByteStream, StreamDecoder
 from tokendock.tokenizer.framing import Frame
 from tokendock.tokenizer.grammar import grammar_info, grammar_table
 from tokendock.tokenizer.splitting import Chat
@@ -39,8 +39,8 @@ _CHATS_RETURN_DICTS = inspect.signature(_stock_chat).parameters["return_dict"].d
 class BaseTokenizer(PreTrainedTokenizerFast):
     """A thread-safe transformers fast tokenizer that knows the bytes of each id.
 
-    A subclass whose text depends on context overrides `token_bytes`, `decode_ids` and
-    `stream_decoder`. Every `cached_property` is dropped when tokens are added, and when pickling.
+    A subclass whose text depends on context overrides `token_bytes`, `stream_decoder` and
+    `decoder_after`. Every `cached_property` is dropped when tokens are added, and when pickling.
     """
 
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
@@ -176,7 +176,7 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         return self
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        return self.frame.count(pair)
+        return self.frame.processor.num_special_tokens_to_add(pair)
 
     @property
     def add_bos_token(self) -> bool:
@@ -222,46 +222,28 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         ):
             return self._in_full(text, *others, **options)
 
-        if padding.get("padding") and truncation is None:
-            truncation = False  # With padding, max_length alone does not truncate.
-        limit = self._limit(truncation, max_length)
-        rows: Any = (
-            self._id_rows(texts, framed, limit) if is_batch else self._ids(text, framed, limit)
-        )
+        if truncation is None:  # With padding, max_length alone does not truncate.
+            truncation = max_length is not None and not padding.get("padding")
+        limit = self.model_max_length if max_length is None else max_length
+        limit = limit if truncation else None
+        rows = self._id_rows(texts, framed, limit) if is_batch else [self._ids(text, framed, limit)]
+        data = unpadded(rows, is_batch or padding.get("return_tensors") is not None)
         if padding:
-            has_rows = is_batch or padding.get("return_tensors") is None
             length = max_length if padding.get("padding") == "max_length" else None
-            given = {"input_ids": rows if has_rows else [rows]}
+            given = {"input_ids": data["input_ids"]}
             data = self.pad(given, max_length=length, **{"padding": False, **padding}).data
-        else:
-            masks = [[1] * len(ids) for ids in rows] if is_batch else [1] * len(rows)
-            data = {"input_ids": rows, "attention_mask": masks}
         # Copies, since the caller may change its list or this tokenizer before it asks for more.
         in_full = partial(self.__copy__()._in_full, texts if is_batch else text, **options)
         return QuickEncoding(data, in_full)
 
-    def encode(
-        self,
-        text: Any,
-        text_pair: Any = None,
-        add_special_tokens: bool = True,
-        *others: Any,
-        **options: Any,
-    ) -> Any:
+    def encode(self, text: Any, *others: Any, **options: Any) -> Any:
         """The ids of a text. It takes transformers' arguments."""
         self = self.for_call(options)
-        truncation = options.get("truncation")
-        is_plain = isinstance(text, str) and text_pair is None and not others
-        is_simple = options.keys() <= {"truncation", "max_length"} and not self._call_backend
-        if is_plain and is_simple and truncation in _SIMPLE_TRUNCATIONS:
-            limit = self._limit(truncation, options.get("max_length"))
-            return self._ids(text, add_special_tokens, limit)
-        return super().encode(text, text_pair, add_special_tokens, *others, **options)
-
-    def _limit(self, truncation: bool | None, max_length: int | None) -> int | None:
-        if truncation is False or (truncation is None and max_length is None):
-            return None
-        return self.model_max_length if max_length is None else max_length
+        if not isinstance(text, str) or others:
+            return PreTrainedTokenizerFast.encode(self, text, *others, **options)
+        if self._call_backend or options.keys() - {"add_special_tokens"}:
+            return self(text, **options)["input_ids"]
+        return self._ids(text, options.get("add_special_tokens", True), None)
 
     def _ids(self, text: str, framed: bool, limit: int | None) -> list[int]:
         frame, text = self.frame_of(text) if framed else (_NO_FRAME, text)
@@ -359,22 +341,18 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         is_batch = self.is_chat_batch(conversation)
         conversations = conversation if is_batch else [conversation]
         chats = [self.render_chat(each, **options) for each in conversations]
+        texts = [chat.text for chat in chats]
         if not tokenize:
-            return [chat.text for chat in chats] if is_batch else chats[0].text
+            return texts if is_batch else texts[0]
 
         if any(finishing.values()):
             prepared = [self.prepare_chat(each, options) for each in conversations]
             given = [each for each, _ in prepared] if is_batch else prepared[0][0]
             options = prepared[0][1] | finishing | {"sanitize_control_tokens": False}
             return _stock_chat(self.for_one_call(chats), given, return_dict=return_dict, **options)
-        rows = list(map(self.codec.encode_chat, chats))
-        data: Any = {"input_ids": rows, "attention_mask": [[1] * len(ids) for ids in rows]}
-        data = data if is_batch else {key: value[0] for key, value in data.items()}
-        if not return_dict:
-            return data["input_ids"]
-        texts = [chat.text for chat in chats]
+        data = unpadded(list(map(self.codec.encode_chat, chats)), is_batch)
         in_full = partial(self.for_one_call(chats), texts, add_special_tokens=False)
-        return QuickEncoding(data, in_full)
+        return QuickEncoding(data, in_full) if return_dict else data["input_ids"]
 
     # Decoding
 
@@ -383,24 +361,14 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         """What each id decodes to in the middle of a text. A special token has its name."""
         return self.codec.token_bytes
 
-    @cached_property
-    def _table_with_specials(self) -> ByteTable:
-        return ByteTable(self.codec, ())
-
-    @cached_property
-    def _table_without_specials(self) -> ByteTable:
-        return ByteTable(self.codec, self.special_ids)
-
-    def _byte_table(self, skip_special_tokens: bool) -> ByteTable:
-        return self._table_without_specials if skip_special_tokens else self._table_with_specials
-
     def decode_ids(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
         """Every way of decoding a whole sequence ends here."""
-        return self._byte_table(skip_special_tokens).decode(ids)
+        decoder = self.stream_decoder(skip_special_tokens=skip_special_tokens)
+        return decoder.step(ids) + decoder.flush()
 
     def stream_decoder(self, *, skip_special_tokens: bool = False) -> StreamDecoder:
         """A decoder for one sequence, whose `step(ids)` gives the text that those ids complete."""
-        return ByteStream(self._byte_table(skip_special_tokens))
+        return ByteStream(self.codec, skip_special_tokens)
 
     def decoder_after(self, prompt: Sequence[int], *, skip_special_tokens: bool) -> StreamDecoder:
         """A `stream_decoder` for the text that continues `prompt`."""
@@ -412,6 +380,7 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         return decoder
 
     def decode(self, token_ids: Any, skip_special_tokens: bool = False, **options: Any) -> Any:
+        """Takes transformers' arguments. Its check of each id would cost more than decoding."""
         if type(token_ids) is list and token_ids and type(token_ids[0]) is int and not options:
             return self.decode_ids(token_ids, skip_special_tokens)
         return super().decode(token_ids, skip_special_tokens=skip_special_tokens, **options)
@@ -452,8 +421,7 @@ class BaseTokenizer(PreTrainedTokenizerFast):
     def warm_up(self) -> None:
         """Builds now what the first calls would otherwise wait for."""
         self.codec.warm_up()
-        for skip in (False, True):
-            self.stream_decoder(skip_special_tokens=skip)
+        self.stream_decoder(skip_special_tokens=True)
 
     # Copies
 

@@ -58,6 +58,11 @@ class CallBackend:
         return self._finisher.post_process(*parts, add_special_tokens=add_special_tokens)
 
 
+def unpadded(rows: list[list[int]], is_batch: bool) -> dict[str, Any]:
+    data = {"input_ids": rows, "attention_mask": [[1] * len(ids) for ids in rows]}
+    return data if is_batch else {key: value[0] for key, value in data.items()}
+
+
 class QuickEncoding(BatchEncoding):
     """Holds ids alone, and works out tokens, words and offsets only if somebody asks."""
 

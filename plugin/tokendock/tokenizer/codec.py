@@ -102,6 +102,11 @@ class Codec:
         return frozenset(token_id for token_id, token in self.added.items() if token.special)
 
     @cached_property
+    def text_bytes(self) -> list[bytes]:
+        """`token_bytes`, with none for the special tokens."""
+        return [b"" if i in self.special_ids else data for i, data in enumerate(self.token_bytes)]
+
+    @cached_property
     def _splitter(self) -> Splitter:
         return Splitter(self.named, self.rules)
 

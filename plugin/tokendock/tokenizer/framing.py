@@ -52,9 +52,6 @@ class Frame:
             )
         )
 
-    def count(self, pair: bool) -> int:
-        return self.processor.num_special_tokens_to_add(pair)
-
     def fill(self, ids: list[int], limit: int | None, side: str) -> list[int]:
         """`ids` in the frame, cut on `side` so that the whole has at most `limit` tokens."""
         if limit is not None and len(ids) + self.length > limit:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import tokendock
 from tokendock.dart.mask import layout
@@ -63,8 +64,11 @@ def _one_row(rules: DartRules, device: torch.device, stream_ptr: int | None) -> 
     return MaskBatch(rules, 1, device)
 
 
-class _Processor:
-    """A pickle holds only where the model is. Each process loads its rules once."""
+class DartLogitsProcessor:
+    """For `SamplingParams(logits_processor=...)`. Any number of requests may share one.
+
+    A pickle holds only where the model is. Each process loads its rules once.
+    """
 
     def __init__(self, model: Tokenizer | Source, options: DartOptions | None = None) -> None:
         """`model` is a folder, a hub id, or a `Tokenizer` that was loaded from one."""
@@ -87,28 +91,19 @@ class _Processor:
         # For each request: its prompt's length and hash, and its length at the last call.
         self._seen: OrderedDict[int, tuple[int, int, int]] = OrderedDict()
 
-    def _mask(
-        self,
-        request_ids: Sequence[int],
-        logits: Sequence[torch.Tensor],
-        histories: Sequence[Beams],
-        stream_ptr: int | None,
+    def __call__(
+        self, req_id: int, logits: Tensor, token_ids: Beams, stream_ptr: int | None, client_id: Any
     ) -> None:
-        on_stream = (
-            nullcontext()
-            if stream_ptr is None
-            else torch.cuda.stream(torch.cuda.ExternalStream(stream_ptr))
-        )
-        with _one_row_at_a_time, on_stream:
-            for request_id, scores, beams in zip(request_ids, logits, histories, strict=True):
-                batch = _one_row(self._rules, scores.device, stream_ptr)
-                prompt_length = self._prompt_length(request_id, beams[0])
-                for row, history in zip(_rows(scores, len(beams)), beams, strict=True):
-                    state = self._start.copy()
-                    state[layout.PROMPT_LENGTH] = prompt_length
-                    self._advance(state, np.array(history, np.int64))
-                    batch.set_state(0, state)
-                    batch.apply(row)
+        stream = None if stream_ptr is None else torch.cuda.ExternalStream(stream_ptr)
+        with _one_row_at_a_time, nullcontext() if stream is None else torch.cuda.stream(stream):
+            batch = _one_row(self._rules, logits.device, stream_ptr)
+            prompt_length = self._prompt_length(req_id, token_ids[0])
+            for row, history in zip(_rows(logits, len(token_ids)), token_ids, strict=True):
+                state = self._start.copy()
+                state[layout.PROMPT_LENGTH] = prompt_length
+                self._advance(state, np.array(history, np.int64))
+                batch.set_state(0, state)
+                batch.apply(row)
 
     def _prompt_length(self, request_id: int, history: list[int]) -> int:
         """A request's first history is its prompt."""
@@ -123,32 +118,18 @@ class _Processor:
         return length
 
 
-class DartLogitsProcessor(_Processor):
-    """For `SamplingParams(logits_processor=...)`. Any number of requests may share one."""
-
-    def __call__(
-        self,
-        req_id: int,
-        logits: torch.Tensor,
-        token_ids: Beams,
-        stream_ptr: int | None,
-        client_id: int | None,
-    ) -> None:
-        self._mask([req_id], [logits], [token_ids], stream_ptr)
-
-
-class DartBatchedLogitsProcessor(_Processor):
+class DartBatchedLogitsProcessor:
     """For `LLM(batched_logits_processor=...)`, which only the legacy TensorRT backend takes."""
 
+    def __init__(self, model: Tokenizer | Source, options: DartOptions | None = None) -> None:
+        """It takes the arguments of `DartLogitsProcessor`. The options hold for every request."""
+        self._each = DartLogitsProcessor(model, options)
+
     def __call__(
-        self,
-        req_ids: Sequence[int],
-        logits: Sequence[torch.Tensor],
-        token_ids: Sequence[Beams],
-        stream_ptr: int | None,
-        client_ids: Sequence[int | None],
+        self, req_ids: Any, logits: Any, token_ids: Any, stream_ptr: int | None, client_ids: Any
     ) -> None:
-        self._mask(req_ids, logits, token_ids, stream_ptr)
+        for req_id, scores, beams in zip(req_ids, logits, token_ids, strict=True):
+            self._each(req_id, scores, beams, stream_ptr, None)
 
 
 def _origin_of(model: Tokenizer | Source) -> tuple[str, dict[str, Any]]:
@@ -162,7 +143,7 @@ def _origin_of(model: Tokenizer | Source) -> tuple[str, dict[str, Any]]:
     return model.origin
 
 
-def _rows(logits: torch.Tensor, beams: int) -> Sequence[torch.Tensor]:
+def _rows(logits: Tensor, beams: int) -> Sequence[Tensor]:
     """Views of shape [1, width]. The legacy backend puts the beams second."""
     if logits.shape[:-1] == (beams, 1):
         return logits.unbind()

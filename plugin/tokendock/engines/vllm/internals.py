@@ -4,18 +4,18 @@
 changed one fails at start-up. Each wrapper passes any other model's calls straight through.
 """
 
-import inspect
 from collections.abc import Callable, Collection
-from functools import cache, wraps
-from pkgutil import resolve_name
+from functools import cache
 from typing import Any
 
-_ENGINE = "vllm.v1.engine"
-_ENGINE_ARGS = "vllm.engine.arg_utils:EngineArgs"
+from tokendock.engines.vllm.versions import require_tested_version
+from tokendock.engines.wrapping import part, wrap
+
+_MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"
 _REGISTRY = "vllm.tokenizers.registry"
-_INPUTS = f"{_ENGINE}.input_processor:InputProcessor"
-_STREAMS = f"{_ENGINE}.detokenizer:IncrementalDetokenizer"
-_STREAM_BASE = f"{_ENGINE}.detokenizer:BaseIncrementalDetokenizer"
+_INPUTS = "vllm.v1.engine.input_processor:InputProcessor.process_inputs"
+_NEW_STREAM = "vllm.v1.engine.detokenizer:IncrementalDetokenizer.from_new_request"
+_STREAM_BASE = "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _THREAD_SAFE = "vllm.tokenizers.hf:ThreadSafeHFTokenizerMixin"
 _APPLY_TEMPLATE = "vllm.renderers.hf:safe_apply_chat_template"
 _PLACEHOLDER = "vllm.renderers.hf:PROMPT_EMBEDS_PLACEHOLDER_TOKEN"
@@ -26,11 +26,11 @@ OUTLINES_CACHE = "_outlines_vocabulary"
 
 # Each part, with the parameters that it must start with.
 _PARTS = {
-    f"{_ENGINE_ARGS}.create_model_config": ("self",),
+    _MODEL_CONFIG: ("self",),
     f"{_REGISTRY}:cached_get_tokenizer": ("tokenizer_name",),
     f"{_REGISTRY}:resolve_tokenizer_args": ("tokenizer_name",),
-    f"{_INPUTS}.process_inputs": ("self", "request_id", "prompt", "params"),
-    f"{_STREAMS}.from_new_request": ("tokenizer", "request"),
+    _INPUTS: ("self", "request_id", "prompt", "params"),
+    _NEW_STREAM: ("tokenizer", "request"),
     f"{_STREAM_BASE}.__init__": ("self", "request"),
     f"{_STREAM_BASE}.decode_next": ("self", "next_token_id"),
     _APPLY_TEMPLATE: ("model_config", "tokenizer", "conversation"),
@@ -55,85 +55,61 @@ _WORKER_PARTS = {
 
 @cache
 def check() -> None:
-    _require(_PARTS)
-
-
-def _require(parts: dict[str, tuple[str, ...]]) -> None:
-    for name, parameters in parts.items():
-        try:
-            part = resolve_name(name)
-            found = tuple(inspect.signature(part).parameters) if parameters else ()
-        except (ImportError, AttributeError):
-            found = None
-        if found is None or found[: len(parameters)] != parameters:
-            raise RuntimeError(f"tokendock relies on {name}, which this build of vLLM has changed.")
+    require_tested_version(part("vllm.version:__version__"))
+    for name, parameters in _PARTS.items():
+        part(name, *parameters)
 
 
 def after_model_config(adjust: Callable[[Any], None]) -> None:
     """Calls `adjust` on each `ModelConfig` that an engine's arguments give."""
-    owner = resolve_name(_ENGINE_ARGS)
-    create = owner.create_model_config
 
-    @wraps(create)
-    def create_model_config(self: Any) -> Any:
-        adjust(config := create(self))
+    def create_model_config(stock: Any, *a: Any, **k: Any) -> Any:
+        adjust(config := stock(*a, **k))
         return config
 
-    owner.create_model_config = create_model_config
+    wrap(_MODEL_CONFIG, create_model_config)
 
 
 def around_tokenizer_loading(modes: Collection[str], inspect_other: Callable[[Any], None]) -> None:
     """Loads the tokenizers of `modes` as asked. vLLM ignores the mode for InternLM2 and others."""
-    registry = resolve_name(_REGISTRY)
-    stock = registry.cached_get_tokenizer
+    registry = part(_REGISTRY)
 
     @cache
     def ours(name: str, **given: Any) -> Any:
         mode, name, _, options = registry.resolve_tokenizer_args(name, **given)
         return registry.TokenizerRegistry.load_tokenizer(mode, name, **options)
 
-    @wraps(stock)
-    def cached_get_tokenizer(name: str, *others: Any, **options: Any) -> Any:
+    def cached_get_tokenizer(stock: Any, *a: Any, **options: Any) -> Any:
         if options.get("tokenizer_mode") in modes:
-            return ours(name, **options)
-        inspect_other(tokenizer := stock(name, *others, **options))
+            return ours(*a, **options)
+        inspect_other(tokenizer := stock(*a, **options))
         return tokenizer
 
-    for name in ("cache_clear", "cache_info"):
-        setattr(cached_get_tokenizer, name, getattr(stock, name))
-    registry.cached_get_tokenizer = cached_get_tokenizer
+    wrap(f"{_REGISTRY}.cached_get_tokenizer", cached_get_tokenizer)
 
 
-@cache
 def admit_through(renderer_class: type) -> None:
     """Has such a renderer's `admit(process, prompt, params)` make each request.
 
     Only here do a request's prompt and params meet where the request can still be refused.
     """
-    owner = resolve_name(_INPUTS)
-    stock = owner.process_inputs
 
-    @wraps(stock)
     def process_inputs(
-        self: Any, request_id: str, prompt: Any, params: Any, *a: Any, **k: Any
+        stock: Any, self: Any, request_id: str, prompt: Any, params: Any, *a: Any, **k: Any
     ) -> Any:
         def process(prompt: Any, params: Any) -> Any:
             return stock(self, request_id, prompt, params, *a, **k)
 
-        if isinstance(self.renderer, renderer_class):
-            return self.renderer.admit(process, prompt, params)  # type: ignore[attr-defined]
-        return process(prompt, params)
+        is_ours = isinstance(self.renderer, renderer_class)
+        return self.renderer.admit(process, prompt, params) if is_ours else process(prompt, params)
 
-    owner.process_inputs = process_inputs
+    wrap(_INPUTS, process_inputs)
 
 
-@cache
 def stream_through(tokenizer_class: type, decoder_for: Callable[[Any, Any], Any]) -> None:
     """Has such a tokenizer's replies decoded by `decoder_for(tokenizer, request)`."""
-    owner = resolve_name(_STREAMS)
-    stock = owner.from_new_request
 
-    class Detokenizer(resolve_name(_STREAM_BASE)):  # type: ignore[misc]
+    class Detokenizer(part(_STREAM_BASE)):  # type: ignore[misc]
         def __init__(self, tokenizer: Any, request: Any) -> None:
             super().__init__(request)
             self._decoder = decoder_for(tokenizer, request)
@@ -141,36 +117,34 @@ def stream_through(tokenizer_class: type, decoder_for: Callable[[Any, Any], Any]
         def decode_next(self, next_token_id: int) -> str:
             return self._decoder.step((next_token_id,))
 
-    def from_new_request(tokenizer: Any, request: Any) -> Any:
+    def from_new_request(stock: Any, tokenizer: Any, request: Any) -> Any:
         is_ours = isinstance(tokenizer, tokenizer_class)
         return Detokenizer(tokenizer, request) if is_ours else stock(tokenizer, request)
 
-    owner.from_new_request = staticmethod(from_new_request)
+    wrap(_NEW_STREAM, from_new_request)
 
 
 def thread_safe_mixin() -> type:
     """The base that tells vLLM not to keep a pool of deep copies of a tokenizer."""
-    return resolve_name(_THREAD_SAFE)
+    return part(_THREAD_SAFE)
 
 
-def apply_chat_template(
-    model_config: Any, tokenizer: Any, conversation: Any, **options: Any
-) -> Any:
+def apply_chat_template(model: Any, tokenizer: Any, conversation: Any, **options: Any) -> Any:
     """With the template and the options that vLLM picks."""
-    return resolve_name(_APPLY_TEMPLATE)(model_config, tokenizer, conversation, **options)
+    return part(_APPLY_TEMPLATE)(model, tokenizer, conversation, **options)
 
 
 def embeddings_placeholder() -> str:
     """The special token that vLLM writes into a message for `prompt_embeds`."""
-    return resolve_name(_PLACEHOLDER)
+    return part(_PLACEHOLDER)
 
 
 def outlines_vocabulary(vocabulary: Any) -> Any:
-    return resolve_name(_OUTLINES).OutlinesVocabulary(vocabulary)
+    return part(_OUTLINES).OutlinesVocabulary(vocabulary)
 
 
 def stock_outlines_vocabulary(tokenizer: Any) -> Any:
-    return resolve_name(_OUTLINES).get_outlines_vocabulary(tokenizer)
+    return part(_OUTLINES).get_outlines_vocabulary(tokenizer)
 
 
 def is_beam_step(params: Any) -> bool:
@@ -185,13 +159,14 @@ def is_beam_step(params: Any) -> bool:
 
 def register_config(model_type: str, config_class: type) -> None:
     """Unlike `AutoConfig.register`, this also holds under --trust-remote-code."""
-    resolve_name(_CONFIGS)[model_type] = config_class
+    part(_CONFIGS)[model_type] = config_class
 
 
 def model_state_base() -> type:
     """The class through which a model takes part in the runner's steps."""
-    _require(_WORKER_PARTS)
-    return resolve_name(_MODEL_STATE)
+    for name, parameters in _WORKER_PARTS.items():
+        part(name, *parameters)
+    return part(_MODEL_STATE)
 
 
 def check_cache_writes(attention: Any) -> None:
@@ -206,7 +181,7 @@ def take_slots(block_tables: Any, rows: Any) -> Any:
     """The cache slots of these rows of a step, which the step itself then leaves alone."""
     slots = block_tables.slot_mappings[0]
     taken = slots[rows]
-    slots.index_fill_(0, rows, resolve_name(_NO_SLOT))
+    slots.index_fill_(0, rows, part(_NO_SLOT))
     return taken
 
 

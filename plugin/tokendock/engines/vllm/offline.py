@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from tokendock.engines.sampling import Job, Sampling
-from tokendock.engines.vllm.versions import version_fault
+from tokendock.engines.vllm.versions import require_tested_version
 from tokendock.errors import weights_error
 
 _OWN_PROCESS = "VLLM_ENABLE_V1_MULTIPROCESSING"
@@ -21,8 +21,7 @@ _OWN_PROCESS = "VLLM_ENABLE_V1_MULTIPROCESSING"
 def require_vllm() -> None:
     if find_spec("vllm") is None:
         raise ValueError("vLLM is not installed. Install tokendock with its [vllm] extra.")
-    if fault := version_fault(version("vllm")):
-        raise ValueError(fault)
+    require_tested_version(version("vllm"))
 
 
 def has_real_kernels() -> bool:

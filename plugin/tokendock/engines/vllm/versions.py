@@ -3,10 +3,13 @@
 TESTED = ("0.35", "0.36")
 
 
-def version_fault(version: str) -> str | None:
-    if ".".join(version.split(".")[:2]) in TESTED:
-        return None
-    return (
-        f"tokendock's modes need vLLM {' or '.join(TESTED)}, but this is vLLM {version}. "
-        f"Install tokendock with its [vllm] extra, or install 'vllm=={TESTED[-1]}.*'."
-    )
+def is_tested(version: str) -> bool:
+    return ".".join(version.split(".")[:2]) in TESTED
+
+
+def require_tested_version(version: str) -> None:
+    if not is_tested(version):
+        raise ValueError(
+            f"tokendock's modes need vLLM {' or '.join(TESTED)}, but this is vLLM {version}. "
+            f"Install tokendock with its [vllm] extra, or install 'vllm=={TESTED[-1]}.*'."
+        )

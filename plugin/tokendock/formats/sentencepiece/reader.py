@@ -70,8 +70,8 @@ def _read_model(files: ModelFiles, name: str) -> ModelProto:
     data = files.read_bytes(name)
     try:
         model = ModelProto.FromString(data)
-    except DecodeError as error:
-        raise files.error(name, "not a sentencepiece model, or truncated.") from error
+    except DecodeError:
+        model = ModelProto()
     if not model.HasField("normalizer_spec"):  # It comes after the pieces.
         raise files.error(name, "not a sentencepiece model, or truncated.")
     if (
