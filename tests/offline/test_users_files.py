@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import zipfile
 
 import pytest
@@ -30,6 +31,16 @@ def test_a_spreadsheets_quotes_are_no_part_of_a_prompt_or_a_ban(generate, tmp_pa
     (groups := tmp_path / "groups.toml").write_text('mine = "flower"')
     flags = ["--allow=sun*, smile, flower, solo", "--min-tags=9", "--groups", groups]
     assert generate("-i", source, "--ban-file", bans, *flags).out == "1girl, solo, sunflower\n"
+
+
+def test_groups_can_come_through_a_pipe(generate):
+    """A second reading would find it empty, and the built-in group would stand in."""
+    reading, writing = os.pipe()
+    os.write(writing, b'text = "sun"')
+    os.close(writing)
+    done = generate("solo", "--allow=@text", "--min-tags=1", "--groups", f"/dev/fd/{reading}")
+    os.close(reading)
+    assert done.out == "solo, sun\n"
 
 
 def test_a_data_row_is_no_header_and_a_workbook_is_no_text(generate, tmp_path):

@@ -112,7 +112,8 @@ def generate(
         "dtype": dtype.value if dtype else None,
     }
     engine_options = {"dtype": dtype.value} if dtype else {}
-    settings |= {"is_served": server is not None, "groups": groups and read_groups(groups)}
+    own_groups = read_groups(groups) if groups else None  # Once, since it may be a pipe.
+    settings |= {"is_served": server is not None, "groups": own_groups}
     settings |= {"engine": engine.value, "batch_size": batch_size, **shared, **vars(sampling)}
 
     files = Files(prompts or [], source, input_format, output, output_format, resume, overwrite)
@@ -124,7 +125,7 @@ def generate(
             engine=engine.value,
             sampling=sampling,
             server=server,
-            groups=groups,
+            groups=own_groups,
             revision=revision,
             **engine_options,
         )

@@ -38,7 +38,10 @@ def export_grammar(
     """EBNF for what may follow the prompt. It names tokens with xgrammar's `Token(...)`.
 
     Args:
-        spelt: Names them by `id_spellings` instead, for a server whose vocabulary is those.
+        rules: `tokenizer.rules`.
+        prompt_ids: The prompt that the grammar will be sent with.
+        options: The request's bans, groups and bounds.
+        spelt: Names tokens by `id_spellings` instead, for a server whose vocabulary is those.
     """
     return _Writer(rules, rules.states.after(prompt_ids, options), spelt).grammar()
 

@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from tokendock.dart import spelling
 from tokendock.errors import InputError
@@ -19,12 +20,16 @@ def read_groups(path: str | os.PathLike[str]) -> Groups:
         content = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f'{path}: {error}. Write each group as name = "tag, tag".') from error
+    return as_groups(content, str(path))
+
+
+def as_groups(lists: Mapping[str, Any], source: str = "groups") -> Groups:
     groups = {}
-    for name, members in content.items():
-        members = members if isinstance(members, list) else [members]
+    for name, members in lists.items():
+        members = members if isinstance(members, list | tuple) else [members]
         if not all(isinstance(member, str) for member in members):
-            raise InputError(f"{path}: the group {name!r} must be a string or a list of strings.")
-        groups[_key(f"@{name}")] = spelling.split(",".join(members))
+            raise InputError(f"{source}: the group {name!r} must be a string or a list of strings.")
+        groups[_key("@" + name.removeprefix("@"))] = spelling.split(",".join(members))
     return groups
 
 

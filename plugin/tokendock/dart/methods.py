@@ -34,23 +34,28 @@ class RuleMethods:
         return self.create_category_vocab_mask()
 
     def create_vocab_mask(self, value: int = 1) -> np.ndarray:
+        """A mask that is `value` for every token."""
         return np.full(self.rules.vocab_size, value, np.uint8)
 
     def create_category_vocab_mask(self) -> CategoryMasks:
+        """Each category's mask before any token, by the category's id."""
         categories = self.rules.categories.items()
         return {key: self.create_vocab_mask(category.default_mask) for key, category in categories}
 
     def get_token_ids_in_category(self, category_id: int | str) -> list[int]:
+        """The ids of the tags that the rules list under `category_id`."""
         return list(self.rules.file.category_tags_pairs[str(category_id)])
 
     def get_category(self, category_id: int | str) -> Category:
+        """The name, delimiters, successors and limit that the rules give `category_id`."""
         return self.rules.categories[str(category_id)]
 
     def get_special_mapping(self, token_id: int | str) -> dict[str, SpecialMapping]:
+        """The tags that `token_id` enables and disables, by the category's id."""
         return self.rules.file.special_mapping[str(token_id)]
 
     def get_banned_tokens_mask(self, tokens: str | int | Sequence[str | int]) -> np.ndarray:
-        """0 for the given names and ids. A name that is not a token bans nothing."""
+        """0 for `tokens`, which are names and ids. A name that is not a token bans nothing."""
         given = [tokens] if isinstance(tokens, str | int | np.integer) else tokens
         names, tags = self.rules.vocabulary.ids, self.rules.spellings
         ids = [
@@ -61,13 +66,13 @@ class RuleMethods:
         return mask
 
     def convert_ids_to_category_ids(self, token_ids: int | Sequence[int]) -> np.ndarray:
-        """The first category that lists each id, or 0 where none does."""
+        """The first category that lists each of `token_ids`, or 0 where none does."""
         return self._category_ids[self._checked(token_ids)]
 
     def get_next_tokens_mask(
         self, input_ids: Sequence[int], category_mask: CategoryMasks | None = None
     ) -> tuple[np.ndarray, CategoryMasks]:
-        """The mask for the next token, and each category's enabled tags after the history.
+        """The mask for the token after `input_ids`, and each category's enabled tags there.
 
         `category_mask` replaces the defaults, and is not changed. For speed, use `MaskBatch`.
         """

@@ -71,7 +71,7 @@ class DartOptions:
 
     @classmethod
     def from_xargs(cls, xargs: Mapping[str, Any] | None) -> "DartOptions | None":
-        """Reads the `dart_*` keys of `vllm_xargs`. None means that the mask is turned off."""
+        """Reads the `dart_*` keys of `xargs`, a `vllm_xargs`. None means that the mask is off."""
         given = own_xargs(xargs)
         masked = given.pop(MASK_KEY, 1)
         if not isinstance(masked, int) or masked not in (0, 1):
@@ -91,6 +91,7 @@ class DartOptions:
             raise ValueError(PREFIX + str(error)) from None
 
     def banning(self, tags: Sequence[str]) -> "DartOptions":
+        """These options, with `tags` added to `ban`."""
         return replace(self, ban=(*self.ban, *tags)) if tags else self
 
     def to_xargs(self) -> dict[str, Any]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class DartRules:
-    """Read-only once made, and shared by every request."""
+    """A model's tag rules, as in `tokenizer.rules`. Read-only, and shared by every request."""
 
     def __init__(self, vocabulary: Vocabulary, file: RuleFile | None = None) -> None:
         """Without `file`, the sections come from the vocabulary's own tokens."""
@@ -28,6 +28,7 @@ class DartRules:
 
     @classmethod
     def from_file(cls, path: str | Path, vocabulary: Vocabulary) -> "DartRules":
+        """Reads the rule file at `path`, and checks it against `vocabulary`."""
         return cls(vocabulary, read_rule_file(Path(path), vocabulary))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -85,6 +86,7 @@ class DartRules:
         }
 
     def key_of(self, section: str) -> str | None:
+        """The key in `categories` of a `section` such as `general`, if the model has it."""
         return next((key for key, name in self.names.items() if name == section), None)
 
     @cached_property

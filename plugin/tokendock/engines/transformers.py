@@ -21,6 +21,7 @@ class DartLogitsProcessor(LogitsProcessor):
     order. Anything else starts a new generation, with those histories as its left-padded prompts.
 
     Args:
+        tokenizer: The Dart model's, from `tokendock.load`.
         options: For every prompt, or a list with one for each. A prompt's beams or samples are
             adjacent.
         prompt_length: Where `min_tags` and `max_tags` start counting. Only assisted generation,

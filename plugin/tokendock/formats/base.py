@@ -63,7 +63,7 @@ class FormatTokenizer(BaseTokenizer):
 
     @classmethod
     def from_pretrained(cls, source: str | os.PathLike[str] | ModelFiles, **options: Any) -> Self:
-        """Loads from a folder or a hub id, as `tokendock.load` does."""
+        """Loads `source`, a folder or a hub id, with the `options` of `tokendock.load`."""
         files = source if isinstance(source, ModelFiles) else open_files(source, options)
         overrides = {key: options.pop(key) for key in TokenizerConfig.model_fields & options.keys()}
         overrides["overridden"] = set(overrides)

@@ -32,13 +32,17 @@ _VERBATIM = "{{ messages[0]['content'] }}"
 
 
 class DartTokenizer(RuleMethods, FormatTokenizer):
+    """The tokenizer of a Dart tag model, with its `rules`. Get one from `tokendock.load`.
+
+    Args:
+        rules: A rule file to use in place of the model's own.
+        instruct: Whether prompts end in `<|input_end|>`. By default, the model's files say.
+    """
+
     mode = "dart"
     keys = frozenset({"do_lower_case"})  # tokenizer.json says the same.
 
     def __init__(self, files: ModelFiles, config: TokenizerConfig, **settings: Any) -> None:
-        """The setting `rules` names a rule file to use in place of the model's own, and `instruct`
-        says whether prompts end in `<|input_end|>`.
-        """
         backend = read_tag_backend(files, config)
         rules, instruct = settings.pop("rules", None), settings.pop("instruct", None)
         rules = rule_path(files) if rules is None else rules
@@ -97,7 +101,14 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
     # Prompts
 
     def build_prompt(self, general: Tags | None = None, **fields: Any) -> DartPrompt:
-        """Takes the `PROMPT_FIELDS` and `instruct`."""
+        """Makes the model's prompt of tags as people type them, and says which it does not know.
+
+        Args:
+            general: Pasted text, or a list of tags. Each tag goes to its own section.
+            **fields: `copyright` and `character` take more tags. `rating`, `length`, `aspect_ratio`
+                and `identity` take a word each, such as sfw, long, tall and none, the defaults.
+                `width` and `height` choose the aspect ratio. `instruct` overrides the tokenizer's.
+        """
         instruct = fields.pop("instruct", None)
         if instruct not in (None, True, False):
             raise ValueError("instruct must be true or false.")

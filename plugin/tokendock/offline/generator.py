@@ -11,7 +11,7 @@ from os import PathLike, fspath
 from typing import Any
 
 from tokendock.dart import DartOptions, DartPrompt, spelling
-from tokendock.dart.groups import expand, read_groups
+from tokendock.dart.groups import as_groups, expand, read_groups
 from tokendock.dart.options import FIELDS
 from tokendock.dart.prompts import PROMPT_FIELDS, build_prompt, joined
 from tokendock.engines.sampling import Engine, Job, Sampling
@@ -43,6 +43,17 @@ class Prepared:
 
 
 class TagGenerator:
+    """Expands prompts into tags with a Dart model, under its rules.
+
+    Args:
+        model: A folder or a hub id. With a `server`, only its tokenizer's files are read.
+        engine: vllm, transformers, or auto, which is vLLM where it has real kernels.
+        sampling: The temperature and the like, for every request.
+        server: The URL of `vllm serve`. Its API key is read from `VLLM_API_KEY`.
+        groups: Lists of tags by name, or a file of them. Options may then use each as `@name`.
+        **options: For `vllm.LLM` or `from_pretrained`; `revision` and `cache_dir` suit both.
+    """
+
     def __init__(
         self,
         model: str | PathLike[str],
@@ -50,20 +61,13 @@ class TagGenerator:
         engine: str = "auto",
         sampling: Sampling | None = None,
         server: str | None = None,
-        groups: str | PathLike[str] | None = None,
+        groups: Mapping[str, str | list[str]] | str | PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        """Loads the model, or only its tokenizer's files if a `server` runs it.
-
-        Args:
-            engine: vllm, transformers, or auto, which is vLLM where it has real kernels.
-            server: The URL of `vllm serve`. Its API key is read from `VLLM_API_KEY`.
-            groups: A file of named groups, which options may then use as `@name`.
-            **options: For `vllm.LLM` or `from_pretrained`; `revision` and `cache_dir` suit both.
-        """
         self._model = fspath(model)
         self._hub = {key: options[key] for key in HUB_OPTIONS if key in options}
-        self._groups = read_groups(groups) if groups else {}
+        groups = groups or {}
+        self._groups = as_groups(groups) if isinstance(groups, Mapping) else read_groups(groups)
         self.sampling = sampling or Sampling()
         self.engine: Engine
         if server is None:
@@ -97,8 +101,16 @@ class TagGenerator:
     ) -> Iterator[TagResult]:
         """Yields `n` results for each request, in order, reading only a batch ahead.
 
-        A request is pasted text, or a dict of `REQUEST_FIELDS`. `shared` fields apply to all:
-        `ban` and `one_of` add to a request's own, and the others give way to it.
+        Args:
+            requests: Each is pasted text, or a dict of prompt fields as `build_prompt` takes them,
+                `DartOptions`' arguments and `seed`.
+            n: The number of variations of each.
+            seed: Makes the run repeatable.
+            **shared: Fields for every request. `ban` and `one_of` add to a request's own, and the
+                others give way to it.
+
+        Raises:
+            ValueError: A request cannot run. The message names the field.
         """
         requests = [requests] if isinstance(requests, str | Mapping) else requests
         seed = new_seed() if seed is None else seed
@@ -116,6 +128,7 @@ class TagGenerator:
             self.engine.check(options)
 
     def requests_per_batch(self, n: int) -> int:
+        """How many requests of `n` variations fill one of the engine's batches."""
         if not 1 <= n <= MAX_VARIATIONS:
             raise ValueError(f"n must be from 1 to {MAX_VARIATIONS:,}.")
         return max(1, self.engine.batch_size // n)
@@ -123,7 +136,10 @@ class TagGenerator:
     def prepare(
         self, index: int, request: Request, seed: int, shared: Mapping[str, Any]
     ) -> Prepared:
-        """Raises ValueError for a request that cannot run."""
+        """Checks request number `index` of a run, for `run`, or raises ValueError.
+
+        `seed` and `shared` are the run's, as in `generate`.
+        """
         fields = _merge(shared, {"general": request} if isinstance(request, str) else request)
         own_seed = fields.pop("seed", None)
         if own_seed in (None, RANDOM_SEED):
@@ -145,6 +161,7 @@ class TagGenerator:
         return Prepared(index, prompt, options, own_seed, typed, _leading(fields, typed))
 
     def run(self, batch: Sequence[Prepared], n: int) -> Iterator[TagResult | Refusal]:
+        """Yields `n` results for each of `batch`, or one `Refusal` if a server refuses it."""
         wanted = ((each, variation) for each in batch for variation in range(n))
         while part := list(islice(wanted, self.engine.batch_size)):
             jobs = [

@@ -71,12 +71,16 @@ class Translator:
             yield from self.run(batch, beam)
 
     def texts_per_batch(self, beam: int) -> int:
+        """How many texts fill one of the engine's batches at a width of `beam`."""
         if not 1 <= beam <= MAX_BEAM:
             raise ValueError(f"beam must be from 1 to {MAX_BEAM}.")
         return max(1, self.engine.batch_size // beam)
 
     def prepare(self, index: int, fields: Mapping[str, Any], to: str | None) -> Prepared:
-        """Raises ValueError for a text that cannot be translated."""
+        """Checks text number `index` of a run, for `run`, or raises ValueError.
+
+        `fields` has its `text`, and may have a `to` in place of the run's.
+        """
         if unknown := fields.keys() - {"text", "to"}:
             raise ValueError(f"Unknown field {unknown.pop()!r}. They are text and to.")
         text, language = fields.get("text") or "", fields.get("to") or to
@@ -99,6 +103,7 @@ class Translator:
         return Prepared(index, language, [[tag, *ids, eos] for ids in parts if ids])
 
     def run(self, batch: Sequence[Prepared], beam: int) -> Iterator[Translation]:
+        """Yields the translation of each of `batch`, searching at a width of `beam`."""
         outputs = iter(self.engine.run([ids for each in batch for ids in each.sources], beam))
         for each in batch:
             targets = list(islice(outputs, len(each.sources)))

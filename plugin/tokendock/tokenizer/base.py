@@ -367,7 +367,10 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         return decoder.step(ids) + decoder.flush()
 
     def stream_decoder(self, *, skip_special_tokens: bool = False) -> StreamDecoder:
-        """A decoder for one sequence, whose `step(ids)` gives the text that those ids complete."""
+        """A decoder for one sequence, whose `step(ids)` gives the text that those ids complete.
+
+        Call its `flush()` at the end. `skip_special_tokens` is as in `decode`.
+        """
         return ByteStream(self.codec, skip_special_tokens)
 
     def decoder_after(self, prompt: Sequence[int], *, skip_special_tokens: bool) -> StreamDecoder:

@@ -12,9 +12,15 @@ from tokendock.dart.rules import DartRules
 
 
 class MaskBatch:
-    """`size` slots, each holding one request's state on `device`. All start with no history.
+    """The Dart mask for many requests at once, each in a slot of its own.
 
+    `start` a slot from a prompt. Then, for each token, `apply` the mask, sample, and `accept`.
     A step never loops over requests in Python, and never waits for the device.
+
+    Args:
+        rules: `tokenizer.rules`.
+        size: The number of slots. All start with no history.
+        device: Where the logits are.
     """
 
     def __init__(self, rules: DartRules, size: int, device: torch.device | str = "cpu") -> None:
@@ -42,13 +48,17 @@ class MaskBatch:
     ) -> None:
         """(Re)starts one slot from a whole history.
 
-        To resume a request, give `prompt_length`: `min_tags` and `max_tags` count from there.
+        Args:
+            slot: From 0 to `size - 1`.
+            token_ids: The prompt, and any tokens that were generated after it.
+            options: The request's bans, groups and bounds.
+            prompt_length: Where `min_tags` and `max_tags` start counting, if not at the end.
         """
         history = token_ids.cpu().numpy() if isinstance(token_ids, torch.Tensor) else token_ids
         self.set_state(slot, self.rules.states.after(history, options, prompt_length))
 
     def accept(self, token_ids: torch.Tensor) -> None:
-        """Takes one new token for each slot. A negative id leaves its slot as it is."""
+        """Moves each slot past its id in `token_ids`. A negative one leaves the slot as it is."""
         if token_ids.shape != (self.size,) or token_ids.dtype not in (torch.int64, torch.int32):
             raise ValueError(
                 f"Expected {self.size} int32 or int64 ids, not {_describe(token_ids)}."
@@ -58,13 +68,14 @@ class MaskBatch:
         self._backend.accept(token_ids.contiguous())
 
     def apply(self, logits: torch.Tensor) -> None:
-        """Sets what each slot forbids to -inf, in place. Row `i` belongs to slot `i`."""
+        """Sets what each slot forbids to -inf, in place. Row `i` of `logits` is slot `i`'s."""
         self._mask(logits, self.size, None)
 
     def step(self, logits: torch.Tensor, rows: Rows) -> None:
         """Accept and apply, for an engine that keeps the histories and reorders its rows.
 
-        Drafts narrow their own rows only, so a rejected draft needs no rollback.
+        `rows` says whose each row of `logits` is. Drafts narrow their own rows only, so a rejected
+        draft needs no rollback.
         """
         self._mask(logits, rows.slots.shape[0], rows)
 

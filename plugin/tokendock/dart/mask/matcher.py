@@ -22,7 +22,9 @@ _LONGEST_JUMP = 1024  # Rules can force a circle of empty sections.
 
 
 class DartMatcher:
-    """Follows one request, token by token.
+    """Follows one request, token by token, with the methods of `xgrammar.GrammarMatcher`.
+
+    They take xgrammar's arguments, and ignore `debug_print`.
 
     Args:
         rules: `tokenizer.rules`.
@@ -53,7 +55,7 @@ class DartMatcher:
         return [self._rules.vocabulary.eos]
 
     def accept_token(self, token_id: int, *, debug_print: bool = False) -> bool:
-        """False, with nothing changed, if the token is not allowed."""
+        """Moves past `token_id`. False, with nothing changed, if it is not allowed."""
         token = int(token_id)
         bits = self._bits
         if 0 <= token < len(bits) * 32 and cpu.accept_if_set(
@@ -64,7 +66,10 @@ class DartMatcher:
         return False
 
     def accept_string(self, input_str: str | bytes, *, debug_print: bool = False) -> bool:
-        """Takes whole tags and control tokens, spelt as `decode` gives them. All go in, or none."""
+        """Moves past all of `input_str`, or gives False and changes nothing.
+
+        It holds whole tags and control tokens, spelt as `decode` gives them.
+        """
         text = input_str.decode(errors="replace") if isinstance(input_str, bytes) else input_str
         ids, before = self._rules.vocabulary.ids, len(self._accepted)
         controls = any_of(
@@ -79,7 +84,12 @@ class DartMatcher:
     def fill_next_token_bitmask(
         self, bitmask: "torch.Tensor | np.ndarray", index: int = 0, *, debug_print: bool = False
     ) -> bool:
-        """Fills one row of `xgrammar.allocate_token_bitmask(...)`. True says to apply it."""
+        """Marks the tokens that may come next. It gives True, which says to apply the mask.
+
+        Args:
+            bitmask: From `xgrammar.allocate_token_bitmask`.
+            index: The row to fill.
+        """
         if bitmask is not self._bitmask:
             self._attach(bitmask)
         if not 0 <= index < len(self._rows):
@@ -98,11 +108,16 @@ class DartMatcher:
     ) -> bool:
         """Fills the row of each node that the rules can reach. False if it ran out of time.
 
-        Node 0 is the present position. The first two tensors give each node's first child and next
-        sibling, or -1.
+        Args:
+            retrieve_next_token: Each node's first child, or -1. Node 0 is the present position.
+            retrieve_next_sibling: Each node's next sibling, or -1.
+            draft_tokens: Each node's token.
+            token_bitmask: Has a row for each node.
+            time_threshold: The most seconds to spend, if above 0.
+            temperatures: Is filled with -1, since the rules set none.
         """
         if temperatures is not None:
-            temperatures.fill_(-1)  # The rules set none.
+            temperatures.fill_(-1)
         started = time.monotonic()
         pending = [(0, self)]
         while pending:

@@ -71,7 +71,7 @@ class DartLogitsProcessor:
     """
 
     def __init__(self, model: Tokenizer | Source, options: DartOptions | None = None) -> None:
-        """`model` is a folder, a hub id, or a `Tokenizer` that was loaded from one."""
+        """Masks with `options`. `model` is a folder, a hub id, or a `Tokenizer` loaded from one."""
         if not isinstance(options, DartOptions | None):
             raise TypeError(f"options must be DartOptions, not {type(options).__name__}.")
         # Whatever fails must fail here: in the worker it would end every running request.

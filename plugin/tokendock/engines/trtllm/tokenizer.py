@@ -39,7 +39,7 @@ class Tokenizer(TokenizerBase):
     def __init__(
         self, wrapped: PreTrainedTokenizerBase, origin: tuple[str, dict[str, Any]] | None = None
     ) -> None:
-        """`origin` is the source and the options with which another process can load it."""
+        """`wrapped` is from `tokendock.load`, and `origin` that call's source and options."""
         self.wrapped, self.origin = wrapped, origin
         self._exact = with_byte_table(wrapped)
         self._is_dart = hasattr(wrapped, "rules")
@@ -51,7 +51,7 @@ class Tokenizer(TokenizerBase):
 
     @classmethod
     def from_pretrained(cls, source: Source, **options: Any) -> Self:
-        """Takes the arguments of `tokendock.load`. It never runs the model's code."""
+        """Loads `source`, a folder or a hub id, with the `options` of `tokendock.load`."""
         options = {"padding_side": "left", "truncation_side": "left", **options, "use_fast": True}
         source = absolute(source)
         return cls(load(source, **options), (source, options))
@@ -141,7 +141,10 @@ class Tokenizer(TokenizerBase):
         spaces_between_special_tokens: bool = True,
         stream_interval: int = 1,
     ) -> tuple[str, dict[str, StreamDecoder]]:
-        """Takes the new ids, and returns all the text so far. It adds no spaces of its own."""
+        """Adds the text of the new `token_ids` to `prev_text`, and gives it with the next `states`.
+
+        `flush` ends the sequence. It adds no spaces of its own, and ignores `stream_interval`.
+        """
         if not states:
             states = {"stream": self._exact.stream_decoder(skip_special_tokens=skip_special_tokens)}
         text = states["stream"].step(token_ids)
@@ -153,7 +156,7 @@ class Tokenizer(TokenizerBase):
 
 
 def tokenizer_factory(obj: Source | PreTrainedTokenizerBase | None = None, **options: Any) -> Any:
-    """A `Tokenizer` from a folder, a hub id or a tokenizer. None stays None."""
+    """Makes a `Tokenizer` of `obj`, with the `options` of `tokendock.load`. None stays None."""
     if obj is None or isinstance(obj, Tokenizer):
         return obj
     if isinstance(obj, str | os.PathLike):
@@ -166,5 +169,8 @@ def tokenizer_factory(obj: Source | PreTrainedTokenizerBase | None = None, **opt
 def load_hf_tokenizer(
     model_dir: Source, trust_remote_code: bool = False, use_fast: bool = True, **options: Any
 ) -> Tokenizer:
-    """Raises where the engine's function of this name returns None. Both flags are ignored."""
+    """`Tokenizer.from_pretrained(model_dir, **options)`, under the engine's name and signature.
+
+    It raises where the engine's returns None, and ignores `trust_remote_code` and `use_fast`.
+    """
     return Tokenizer.from_pretrained(model_dir, **options)

@@ -103,9 +103,11 @@ class MitreTokenizer(FormatTokenizer):
         return super().saved_config() | {"target_language": self.target_language}
 
     def get_lang_token(self, lang: str) -> str:
+        """The tag of `lang`: `__de__` for `de`."""
         return f"__{checked_language(lang)}__"
 
     def get_lang_id(self, lang: str) -> int:
+        """The id of the tag of `lang`."""
         return self.codec.added_vocab[self.get_lang_token(lang)]
 
     @cached_property
@@ -154,7 +156,7 @@ class MitreTokenizer(FormatTokenizer):
     def encode_source_tokens_to_input_ids(
         self, inputs: Any, target_language: str | None = None
     ) -> "Tensor":
-        """Rows of padding, the language's tag, the text and EOS."""
+        """For each of `inputs`, a row of padding, `target_language`'s tag, the text and EOS."""
         tokenizer = self.for_language(target_language or self.target_language)
         return tokenizer(inputs, padding=True, padding_side="left", return_tensors="pt")[
             "input_ids"
@@ -163,7 +165,7 @@ class MitreTokenizer(FormatTokenizer):
     def encode_source_tokens_to_input_ids_with_different_tags(
         self, inputs_text: Any, target_languages_list: list[str]
     ) -> "Tensor":
-        """The same, with a language for each row."""
+        """Such rows for `inputs_text`, each with its own of `target_languages_list`."""
         texts = [inputs_text] if isinstance(inputs_text, str) else inputs_text
         if len(texts) != len(target_languages_list):
             raise ValueError(f"Got {len(texts)} texts but {len(target_languages_list)} languages.")
@@ -171,11 +173,11 @@ class MitreTokenizer(FormatTokenizer):
         return self.encode_source_tokens_to_input_ids(list(map(str.__add__, tags, texts)))
 
     def encode_target_tokens_to_labels(self, inputs_text: Any) -> "Tensor":
-        """Rows of the text, EOS and padding."""
+        """For each of `inputs_text`, a row of the text, EOS and padding."""
         return self._padded_targets(inputs_text, [], [self.eos_token_id])
 
     def encode_target_tokens_to_input_ids(self, inputs_text: Any) -> "Tensor":
-        """Rows of EOS, the text and padding: the labels, shifted right."""
+        """For each of `inputs_text`, a row of EOS, the text and padding: its labels, shifted."""
         return self._padded_targets(inputs_text, [self.eos_token_id], [])
 
     def _padded_targets(self, texts: Any, prefix: list[int], suffix: list[int]) -> "Tensor":
