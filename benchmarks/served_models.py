@@ -90,13 +90,13 @@ def _write_logos(folder: Path) -> None:
     edit_config(folder, tokenizer_class="LogosTokenizer", auto_map=classes)
 
 
-def _write_dart(folder: Path) -> None:
+def write_dart_tokenizer(folder: Path) -> None:
     for path in shared_path("assets/dart/v2-sft").glob("tokenizer*"):
         shutil.copyfile(path, folder / path.name)
 
 
 MODELS: dict[str, tuple[str, Callable[[Path], object]]] = {
-    "dart": ("Dart v2", _write_dart),
+    "dart": ("Dart v2", write_dart_tokenizer),
     "mitre": ("MITRE", write_real_mitre),
     "logos": ("Logos", _write_logos),
     "tiktoken": ("Kimi K2", lambda folder: copy_of("kimi-k2", folder)),

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.harness import Row, race, speedup
+from benchmarks.served_models import write_dart_tokenizer
 from tests.shared import shared_path
 from tokendock.offline import TagGenerator
 
@@ -42,8 +42,7 @@ class Model:
         torch.manual_seed(0)
         config = AutoConfig.for_model(**settings)
         AutoModelForCausalLM.from_config(config, dtype=stored).save_pretrained(self.folder)
-        for path in source.glob("tokenizer*"):
-            shutil.copyfile(path, self.folder / path.name)
+        write_dart_tokenizer(self.folder)
         (repository / "refs").mkdir()
         (repository / "refs/main").write_text("0")
 
