@@ -57,7 +57,7 @@ SPELLINGS = st.text("aAΣ_ \\():^\0é", min_size=1, max_size=5)
 @settings(max_examples=300)
 @given(st.lists(SPELLINGS, min_size=1, unique=True), st.lists(SPELLINGS), st.data())
 def test_a_list_matches_what_its_patterns_do_one_by_one(tags, others, data):
-    tags = [tag for tag in tags if "\0" not in tag and tag.strip("_ ")] or ["a"]
+    tags = [tag for tag in tags if "\0" not in tag] or ["_"]
     spellings = Spellings({tag: id_ for id_, tag in enumerate(tags)})
     respell = st.sampled_from([str.upper, spelling.escape, lambda tag: tag.replace(" ", "_")])
     patterns = [*others, *(data.draw(respell)(tag) for tag in tags)]

@@ -28,7 +28,7 @@ _STARS = re.compile(r"\*{2,}")
 
 # Work is counted in comparisons of a wildcard with a tag. Odd spellings take as long as these many.
 _SPELLING_WORK = 10
-_ODD_WORK = 1000  # In emphasis brackets, or like a group's name.
+_ODD_WORK = 1000  # For one that is looked up alone, such as a tag in emphasis brackets.
 _NON_ASCII_WORK = 10  # For each character.
 
 
@@ -59,7 +59,7 @@ class PatternIndex:
             if not pattern.isascii():
                 work += _NON_ASCII_WORK * len(pattern)
                 usual = unicodedata.normalize("NFKC", pattern)
-            is_odd = pattern[0] == "@" or spelling.may_have_emphasis(usual)
+            is_odd = pattern[0] == "@" or "\0" in pattern or spelling.may_have_emphasis(usual)
             work += _ODD_WORK if is_odd else _SPELLING_WORK + pattern.count("\\")
             if work > most_work:
                 return Match(found.view(np.int32), work)

@@ -128,13 +128,12 @@ class Spellings:
         return next((id_ for id_ in found if id_ is not None), None)
 
     def find_plain(self, entries: Sequence[str]) -> Iterator[int]:
-        """The tags among entries that have no emphasis, as `find` reads them.
+        """The tags among entries that have no emphasis and no NUL, as `find` reads them.
 
-        Many are unescaped and folded as one text, which is several times faster for a long list.
+        Many are unescaped and folded as one text, which halves the time of a long list.
         """
         for start in range(0, len(entries), _ENTRIES_AT_ONCE):
-            some = entries[start : start + _ENTRIES_AT_ONCE]
-            text = unescape("\0".join(entry for entry in some if "\0" not in entry)).lower()
+            text = unescape("\0".join(entries[start : start + _ENTRIES_AT_ONCE])).lower()
             folded = map(self._by_folded.get, map(str.strip, fold(text).split("\0")))
             found = map(self._by_unusual_name.get, text.split("\0"), folded)
             yield from (id_ for id_ in found if id_ is not None)
