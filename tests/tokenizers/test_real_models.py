@@ -9,6 +9,8 @@ from functools import cache
 
 import pytest
 import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from jinja2 import TemplateError
 
 import tokendock
@@ -208,18 +210,35 @@ def test_mitres_and_logos_own_classes_are_known(name, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", KNOWN)
-def test_real_templates_give_transformers_text_and_no_typed_id(name):
-    tok = load(name)
-    specials = tok.convert_ids_to_tokens(sorted(tok.special_ids))[:30]
-    harmless = [{"role": role, "content": "x"} for role in ("user", "assistant", "user")]
+def assert_typed_tokens_stay_text(tok, messages):
+    """`messages` are pairs of a role and a text."""
 
     def markers(chat):
         ids = tok.apply_chat_template(chat, return_dict=False)
         return [i for i in ids if i in tok.special_ids]
 
+    chat = [{"role": role, "content": f"x{text}"} for role, text in messages]
+    stock = transformers.PreTrainedTokenizerBase.apply_chat_template(tok, chat, tokenize=False)
+    assert tok.render_chat(chat).text == stock
+    assert markers(chat) == markers([message | {"content": "x"} for message in chat])
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_real_templates_give_transformers_text_and_no_typed_id(name):
+    tok = load(name)
+    specials = tok.convert_ids_to_tokens(sorted(tok.special_ids))[:30]
     for typed in corpus.marker_texts(specials)[::7]:
-        chat = [message | {"content": f"x{typed}"} for message in harmless]
-        stock = transformers.PreTrainedTokenizerBase.apply_chat_template(tok, chat, tokenize=False)
-        assert tok.render_chat(chat).text == stock
-        assert markers(chat) == markers(harmless)
+        assert_typed_tokens_stay_text(tok, [(r, typed) for r in ("user", "assistant", "user")])
+
+
+@pytest.mark.parametrize("name", KNOWN)
+@settings(max_examples=100)
+@given(data=st.data())
+def test_real_templates_do_so_for_random_messages(name, data):
+    tok = load(name)
+    specials = st.sampled_from([t.content for t in tok.codec.named.values() if t.special][:30])
+    cut_up = st.tuples(specials, st.slices(12)).map(lambda pair: pair[0][pair[1]])
+    texts = st.lists(specials | cut_up | st.text(max_size=4), max_size=5).map("".join)
+    has_system, turns = data.draw(st.booleans()), data.draw(st.integers(0, 2))
+    roles = ["system"] * has_system + ["user", "assistant"] * turns
+    assert_typed_tokens_stay_text(tok, [(role, data.draw(texts)) for role in [*roles, "user"]])
