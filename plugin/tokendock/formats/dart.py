@@ -60,7 +60,7 @@ class DartTokenizer(RuleMethods, FormatTokenizer):
         # unk stands where a tag did, so it keeps its commas.
         self._bare = frozenset(controls) - {vocabulary.unk}
         backend.decoder = native_decoder([vocabulary.tokens[id_] for id_ in self._bare])
-        codec = BackendCodec(backend)
+        codec = BackendCodec(backend, vocabulary.ids)
         super().__init__(codec, files, config, {}, frame=Frame(backend.post_processor), **settings)
 
         self._rule_file = checked.file

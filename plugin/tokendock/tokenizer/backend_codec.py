@@ -17,8 +17,10 @@ from tokendock.tokenizer.text_rules import TextRules
 class BackendCodec(Codec):
     """The backend finds added tokens itself, except in a chat in which a user typed one."""
 
-    def __init__(self, backend: Tokenizer) -> None:
-        """It takes `backend` over."""
+    def __init__(self, backend: Tokenizer, vocab: dict[str, int] | None = None) -> None:
+        """It takes `backend` over. `vocab` is its own, if the caller has already read that."""
+        if vocab is not None:
+            self.vocab = vocab
         backend.no_truncation()
         backend.no_padding()
         backend.encode_special_tokens = False

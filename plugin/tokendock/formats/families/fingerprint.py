@@ -10,6 +10,7 @@ import hashlib
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from transformers import PreTrainedTokenizer, PreTrainedTokenizerFast
@@ -41,6 +42,7 @@ _IGNORED_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind
 _EFFECTS = (ast.Call, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 
+@lru_cache(4)  # A load asks as it picks the mode, and again as that mode reads the files.
 def fingerprint(source: str) -> str | None:
     """None if `source` is too long, or is not Python."""
     if len(source) > MAX_SOURCE_CHARACTERS:

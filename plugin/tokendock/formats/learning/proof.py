@@ -37,6 +37,10 @@ def framed_ids(tokenizer: Any, text: str | list[str]) -> Ids:
     return tokenizer(*[text] if isinstance(text, str) else text)["input_ids"]
 
 
+def _bare_ids(tokenizer: Any, text: str) -> Ids:
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
 def chat_ids(tokenizer: Any, chat: dict[str, Any]) -> Ids | None:
     try:
         return tokenizer.apply_chat_template(**chat, return_dict=False)
@@ -108,7 +112,7 @@ def prove_plain_texts(witness: Witness, tokenizer: Any) -> str:
 
 def _prove_bare(witness: Witness, tokenizer: Any, texts: list[str], decoding: bool) -> None:
     answers = Answers(texts, witness.encode(texts, False))
-    if missed := answers.missed_by(lambda text: tokenizer.encode(text, add_special_tokens=False)):
+    if missed := answers.missed_by(lambda text: _bare_ids(tokenizer, text)):
         raise _text_difference(witness, tokenizer, min(missed, key=len), framed=False)
     # Classes add and drop spaces as they decode, so only a text that comes back whole binds us.
     known = sorted(answers.known, key=lambda pair: len(pair[0])) if decoding else []
@@ -120,7 +124,7 @@ def _prove_bare(witness: Witness, tokenizer: Any, texts: list[str], decoding: bo
 
 def _text_difference(witness: Witness, tokenizer: Any, text: Any, framed: bool) -> DifferenceError:
     def both(text: Any) -> tuple[Ids | None, Ids]:
-        ours = framed_ids(tokenizer, text) if framed else tokenizer.encode(text, None, False)
+        ours = framed_ids(tokenizer, text) if framed else _bare_ids(tokenizer, text)
         return witness.encode([text], framed)[0], ours
 
     def differs(text: str) -> bool:
