@@ -5,16 +5,34 @@ import json
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.commands import ROOT
 from tests.shared import shared_path
 
-KNOWN = ("chatglm3", "glm4", "hunyuan", "internlm2", "kimi-k2", "minicpm3", "yi")
+KNOWN = ("chatglm3", "glm4", "hunyuan", "internlm2", "kimi-k2", "kimi-k2-launch", "minicpm3", "yi")
+# Their classes run on the installed transformers.
+NEW_KIMI = ("kimi-k25", "kimi-k26", "kimi-k3", "kimi-k3-july")
 NEED_CONVERT = ("baichuan2", "qwen1", "telechat1")
 
 
+_assembled = TemporaryDirectory(prefix="tokendock-tests-")
+
+
+@cache
 def real_folder(name):
-    return shared_path(f"assets/real-tokenizers/{name}")
+    """Shared between tests, so not to be changed."""
+    if name in ("qwen-vl", "chinese-alpaca"):
+        return shared_path(f"assets/more-tokenizers/{name}")
+    if not name.startswith("kimi-"):
+        return shared_path(f"assets/real-tokenizers/{name}")
+    # All of Kimi's revisions share one rank file.
+    kimi, folder = shared_path("assets/kimi"), Path(_assembled.name, name)
+    folder.mkdir()
+    for path in [*(kimi / name.removeprefix("kimi-")).iterdir(), kimi / "tiktoken.model"]:
+        shutil.copyfile(path, folder / path.name)
+    return folder
 
 
 def expected_of(name):
@@ -22,6 +40,7 @@ def expected_of(name):
 
 
 def copy_of(name, folder):
+    folder.mkdir(exist_ok=True)
     for path in real_folder(name).glob("*.*"):
         shutil.copyfile(path, folder / path.name)
     return folder

@@ -12,12 +12,15 @@ from tokendock.formats.families.records import Family
 
 SOURCE = """
 import re
+from re import findall
 from transformers import PreTrainedTokenizer
+
+from .helpers import strip
 
 LIMIT = 10
 
 def clean(text):
-    return text[:LIMIT]
+    return findall('.', strip(text[:LIMIT]))
 
 class Custom(PreTrainedTokenizer):
     def _tokenize(self, text):
@@ -27,17 +30,18 @@ class Custom(PreTrainedTokenizer):
     def _pad(self, inputs):
         return inputs
 """
+HELPERS = {"helpers": "from .deeper import strip", "deeper": "strip = str.strip"}
 METHOD = "    def _pad"
 HARMLESS = {
     "comments": ("LIMIT = 10", "# Why.\nLIMIT = (10)  # Because."),
     "a docstring": ("        words =", '        """Splits."""\n        words ='),
     "annotations": ("(self, text):", "(self, text: str) -> list[str]:"),
-    "imports": ("import re", "import os, re\nfrom typing import List"),
-    "a local's name": ("words", "pieces"),
-    "logging": ("        return words", "        logger.info(f'{words}')\n        return words"),
-    "padding": ("(self, inputs)", "(self, inputs, padding_side=None)"),
-    "an unused helper": (METHOD, f"    def describe(self): return 1\n{METHOD}"),
-    "a main block": ("LIMIT = 10", "LIMIT = 10\nif __name__ == '__main__': exit()"),
+    "unused imports": ("import re\n", "import os, re\nfrom typing import List\n"),
+    "the order of imports": (
+        "import re\nfrom re import findall",
+        "from re import findall\nimport re",
+    ),
+    "an ignored padding_side": ("(self, inputs)", "(self, inputs, padding_side=None)"),
     "line ends": ("\n", "\r\n"),
 }
 EDITS = {
@@ -45,7 +49,16 @@ EDITS = {
     "a pattern": ('"a{', '"b{'),
     "a helper": ("text[:LIMIT]", "text[:LIMIT].lower()"),
     "the base": ("Custom(PreTrainedTokenizer)", "Custom(PreTrainedTokenizerFast)"),
-    "an alias": ("import re", "import regex as re"),
+    "an alias": ("import re\n", "import regex as re\n"),
+    "another library's function": ("from re import", "from regex import"),
+    "an import for its effect": ("import re\n", "import re, patches\n"),
+    "a property that the base reads": (
+        METHOD,
+        f"    @property\n    def do_lower_case(self): return 1\n{METHOD}",
+    ),
+    "padding that appends": ("return inputs\n", "return inputs + [2]\n"),
+    "an annotation that acts": ("(self, text):", "(self, text: setattr(re, 'findall', print)):"),
+    "a name that was built in": ("LIMIT = 10", "LIMIT = 10\ndef str(value): return ''"),
     "a neighbour's code": ("from transformers import", "from .patched import"),
     "a public hook": (METHOD, f"    def tokenize(self, text): return []\n{METHOD}"),
     "a private hook": (METHOD, f"    def _encode_plus(self): return []\n{METHOD}"),
@@ -59,13 +72,19 @@ EDITS = {
 }
 
 
+def digest_of(source):
+    return fingerprint("main", {"main": source, **HELPERS}.get)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     record = {"pat_str": PATTERN, "prefix_tokens": ["[BOS]"], "stop_tokens": ["<|im_end|>"]}
-    classes = {"Custom": (fingerprint(SOURCE),)}
+    classes = {"Custom": (digest_of(SOURCE),)}
     family = Family("Test", "tiktoken", classes, lambda _: record, unknown_options=("extra",))
     monkeypatch.setattr(families, "FAMILIES", [family])
     builders.write_tiktoken(tmp_path).joinpath("tokenization_custom.py").write_text(SOURCE)
+    for name, source in HELPERS.items():
+        (tmp_path / f"{name}.py").write_text(source)
     return edit_config(tmp_path, pat_str=..., normalization=..., prefix_tokens=...)
 
 
@@ -86,17 +105,28 @@ def test_a_harmless_revision_is_the_same_class(folder, change):
 @pytest.mark.parametrize("change", EDITS)
 def test_an_edited_class_is_refused(folder, change):
     rewrite(folder, *EDITS[change])
+    with pytest.raises(LoadError, match=r"add --trust-remote-code to run it.*tokendock convert"):
+        tokendock.load(folder)
+
+
+@pytest.mark.parametrize("module", HELPERS)
+@pytest.mark.parametrize("change", ["edited", "absent"])
+def test_every_module_that_the_class_imports_counts(folder, module, change):
+    path = folder / f"{module}.py"
+    path.write_text(f"# A note.\n{HELPERS[module]}")
+    assert tokendock.load(folder).mode == "tiktoken"
+    path.write_text("strip = str.lower") if change == "edited" else path.unlink()
     with pytest.raises(LoadError, match="tokendock convert"):
         tokendock.load(folder)
 
 
 @pytest.mark.parametrize("source", ["(", "\0", "(" * 5000, "a" + "+a" * 50_000, "#" * 2**21])
 def test_what_is_not_python_is_no_known_class(source):
-    assert fingerprint(source) is None
+    assert digest_of(source) is None
 
 
 def test_the_digest_is_the_same_on_every_python_and_transformers():
-    assert fingerprint(SOURCE) == "b12387511a7145b596a3b8d0"
+    assert digest_of(SOURCE) == "32ac1a260d9c64e9c0d9424f"
 
 
 def test_a_name_alone_is_no_evidence(folder):

@@ -154,14 +154,15 @@ def test_corruption_loads_or_gives_a_load_error(case, tmp_path_factory, data):
         assert isinstance(tok.decode(tok.encode("the fox")), str)
 
 
-def test_remote_code_never_runs(tmp_path):
+def test_remote_code_runs_only_with_the_flag(tmp_path):
     (tmp_path / "tokenization_x.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     edit_config(
         tmp_path, tokenizer_class="X", auto_map={"AutoTokenizer": ["tokenization_x.X", None]}
     )
-    with pytest.raises(LoadError):
-        tokendock.load(tmp_path, trust_remote_code=True)
-    assert not (tmp_path / "ran").exists()
+    for flag in (None, False, "false", True):
+        with pytest.raises(LoadError):
+            tokendock.load(tmp_path, trust_remote_code=flag)
+        assert (tmp_path / "ran").exists() == (flag is True)
 
 
 def test_a_hub_id_fetches_no_weights_and_then_works_offline(tmp_path):

@@ -20,7 +20,7 @@ STRING = json.dumps({"type": "string"})
 
 
 @cache
-def vllm_backend(name, served):
+def vllm_backend(name, served, width=None):
     from vllm.config import StructuredOutputsConfig
     from vllm.v1.structured_output import backend_guidance, backend_outlines, backend_xgrammar
 
@@ -33,13 +33,14 @@ def vllm_backend(name, served):
     config = SimpleNamespace(
         structured_outputs_config=outputs, model_config=None, speculative_config=None
     )
-    return backend(config, served, len(served) + PADDING)
+    return backend(config, served, width or len(served) + PADDING)
 
 
-def vllm_matcher(name, served, kind, spec):
+def vllm_matcher(name, served, kind, spec, width=None):
     from vllm.v1.structured_output.backend_types import StructuredOutputOptions
 
-    grammar = vllm_backend(name, served).compile_grammar(StructuredOutputOptions[kind], spec)
+    backend = vllm_backend(name, served, width)
+    grammar = backend.compile_grammar(StructuredOutputOptions[kind], spec)
     return Matcher(
         lambda bits: grammar.fill_bitmask(bits, 0), lambda i: grammar.accept_tokens("0", [i])
     )

@@ -19,6 +19,7 @@ from tests.tokenizers.builders import edit_config
 from tests.tokenizers.real_models import (
     KNOWN,
     NEED_CONVERT,
+    NEW_KIMI,
     classes_python,
     copy_of,
     expected_of,
@@ -37,6 +38,8 @@ STOPS = {
     "hunyuan": ["<|eos|>", "<|extra_5|>"],
     "internlm2": ["</s>", "<|im_end|>"],
     "kimi-k2": ["[EOS]", "<|im_end|>"],
+    **dict.fromkeys(["kimi-k2-launch", "kimi-k25", "kimi-k26"], ["[EOS]", "<|im_end|>"]),  # noqa: RUF024
+    **dict.fromkeys(["kimi-k3", "kimi-k3-july"], ["[EOS]", "<|end_of_msg|>"]),  # noqa: RUF024
     "minicpm3": ["<|im_end|>"],
     "yi": ["<|endoftext|>", "<|im_end|>"],
 }
@@ -76,14 +79,15 @@ def assert_expected(tok, name):
 
 
 def assert_equals_the_class(tok, name):
-    with run_class(str(real_folder(name)), None, classes_python()) as witness:
+    python = None if name in NEW_KIMI else classes_python()
+    with run_class(str(real_folder(name)), None, python) as witness:
         texts = other_texts()
         assert tok(texts)["input_ids"] == witness.encode(texts, True)
-        if name in KNOWN:
+        if name not in NEED_CONVERT:
             assert int(Exam(witness, tok).prove(tok).split()[0].replace(",", "")) > 3000
 
 
-@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize("name", KNOWN + NEW_KIMI)
 def test_a_known_model_loads_as_it_is_and_saves(name, tmp_path):
     load(name).save_pretrained(tmp_path)
     for tok in (load(name), tokendock.load(tmp_path)):
@@ -92,7 +96,7 @@ def test_a_known_model_loads_as_it_is_and_saves(name, tmp_path):
 
 
 @pytest.mark.model_class
-@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize("name", [*KNOWN, "kimi-k26", "kimi-k3"])
 def test_a_known_model_equals_its_class(name):
     assert_equals_the_class(load(name), name)
 
@@ -219,11 +223,11 @@ def assert_typed_tokens_stay_text(tok, messages):
 
     chat = [{"role": role, "content": f"x{text}"} for role, text in messages]
     stock = transformers.PreTrainedTokenizerBase.apply_chat_template(tok, chat, tokenize=False)
-    assert tok.render_chat(chat).text == stock
+    assert tok.render_chat(chat, add_generation_prompt=False).text == stock
     assert markers(chat) == markers([message | {"content": "x"} for message in chat])
 
 
-@pytest.mark.parametrize("name", KNOWN)
+@pytest.mark.parametrize("name", [*KNOWN, "kimi-k26"])
 def test_real_templates_give_transformers_text_and_no_typed_id(name):
     tok = load(name)
     specials = tok.convert_ids_to_tokens(sorted(tok.special_ids))[:30]

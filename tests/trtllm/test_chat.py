@@ -1,7 +1,12 @@
+import pickle
+
 import pytest
 from transformers import AutoProcessor
 
 from tests.dart.builders import write_dart, write_model
+from tests.kimi.revisions import TYPED, chat_ids, controls, tool_history
+from tests.tokenizers import classes
+from tests.tokenizers.real_models import real_folder
 from tests.trtllm.conftest import BY_NAME
 from tokendock.engines.trtllm import Tokenizer
 
@@ -63,3 +68,23 @@ def test_a_real_template_in_the_flag_wins(engine, model):
     dart, flag = Tokenizer.from_pretrained(model), "<|bos|><general>{{ messages[0].content }}"
     ids = engine.chat_prompt_ids(dart, MESSAGES, native=False, flag=flag)
     assert dart.convert_ids_to_tokens(ids) == ["<|bos|>", "<general>", "1girl", "solo"]
+
+
+@pytest.mark.parametrize("native", [False, True])
+@pytest.mark.parametrize("name", ["kimi-k26", "kimi-k3"])
+def test_kimis_chats_keep_their_ids_through_the_text(engine, name, native):
+    kimi, messages = Tokenizer.from_pretrained(real_folder(name)), tool_history(TYPED)
+    ids = engine.chat_prompt_ids(kimi, messages, native=native, thinking=False)
+    assert ids == chat_ids(kimi.wrapped, messages, thinking=False)
+    assert controls(kimi, ids) == controls(kimi, chat_ids(kimi, tool_history(), thinking=False))
+
+
+def test_a_class_that_is_trusted_gives_its_ids_in_every_process(engine, tmp_path):
+    folder = classes.write_class(tmp_path, classes.SWAPS_A_WORD)
+    classes.builders.edit_config(folder, chat_template="{{ messages[0].content }}</s>")
+    loaded = Tokenizer.from_pretrained(folder, trust_remote_code=True)
+    expected = classes.live(folder).encode("the dog</s>")
+    for tok in (loaded, pickle.loads(pickle.dumps(loaded))):
+        messages = [{"role": "user", "content": "the fox"}]
+        assert engine.chat_prompt_ids(tok, messages, native=False) == expected
+        assert tok.encode("the fox</s>") == expected

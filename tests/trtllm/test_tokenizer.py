@@ -111,14 +111,15 @@ def test_factories(folders, tokenizers):
 
 
 @pytest.mark.parametrize("factory", [tokenizer_factory, load_hf_tokenizer])
-def test_errors_surface_and_the_models_code_never_runs(tmp_path, factory):
+def test_errors_surface_and_the_models_code_runs_only_with_the_flag(tmp_path, factory):
     (tmp_path / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     (tmp_path / "tokenizer_config.json").write_text(
         '{"auto_map": {"AutoTokenizer": ["custom.Custom", null]}}'
     )
-    with pytest.raises(LoadError, match=str(tmp_path)):
-        factory(tmp_path, trust_remote_code=True)
-    assert not (tmp_path / "ran").exists()
+    for options in ({}, {"trust_remote_code": True}):
+        with pytest.raises(LoadError, match=str(tmp_path)):
+            factory(tmp_path, **options)
+        assert (tmp_path / "ran").exists() == bool(options)
 
 
 @pytest.mark.parametrize("name", ["tiktoken", "dart"])

@@ -12,6 +12,7 @@ from tokendock.check.findings import Check, Finding, Report
 from tokendock.check.serving import serve_command
 from tokendock.check.subject import Subject
 from tokendock.dart import DartRules
+from tokendock.engines.vllm import ANY_MODE
 from tokendock.errors import LoadError
 from tokendock.formats.api import load
 from tokendock.formats.config import model_stop_ids, read_model_config
@@ -58,7 +59,8 @@ def check_model(
         raise ValueError("--python runs the model's class, so it needs --trust-remote-code.")
     files = ModelFiles(model, revision=revision)
     own_files = ModelFiles(tokenizer_path, revision=revision) if tokenizer_path else files
-    tokenizer = load(own_files.source, mode, revision=revision)
+    trusted = trust_remote_code and not python  # With --python, it is not meant to run here.
+    tokenizer = load(own_files.source, mode, revision=revision, trust_remote_code=trusted)
     mode = getattr(tokenizer, "mode", "hf")
     stock, stock_error = tokenizer, None
     if mode != "hf":
@@ -95,7 +97,7 @@ def check_model(
     command, obstacles = serve_command(
         files,
         tokenizer=tokenizer_path,
-        tokenizer_mode=mode,
+        tokenizer_mode=ANY_MODE if mode == "class" else mode,
         revision=revision,
         trust_remote_code=trust_remote_code,
     )

@@ -91,7 +91,8 @@ def width(subject: Subject) -> Finding:
 
 def chat(subject: Subject) -> Finding:
     tokenizer = subject.tokenizer
-    if tokenizer.chat_template is None and not (subject.rules and subject.is_ours):
+    is_code = subject.is_ours and (subject.rules or not tokenizer.chat_format.uses_template)
+    if tokenizer.chat_template is None and not is_code:
         return Finding("warn", "no chat template: only completions work without --chat-template")
     messages = [{"role": "user", "content": subject.samples[0]}]
     ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from tokendock.engines.vllm import preflight
+from tokendock.engines.vllm import ANY_MODE, preflight
 from tokendock.formats.config import read_model_config
 from tokendock.formats.files import ModelFiles
 
@@ -17,7 +17,8 @@ def serve_command(files: ModelFiles, **engine_args: Any) -> tuple[str | None, li
     architectures = read_model_config(files, "config.json").architectures or []
     arguments = {key: value for key, value in engine_args.items() if value not in (None, "hf")}
     is_trusted = arguments["trust_remote_code"]
-    for trust in dict.fromkeys([False, is_trusted]):
+    runs_class = arguments.get("tokenizer_mode") == ANY_MODE
+    for trust in dict.fromkeys([runs_class, is_trusted]):
         arguments["trust_remote_code"] = trust
         problems = preflight.start_problems(architectures, model=files.source, **arguments)
         if not any("remote code" in problem for problem in problems):

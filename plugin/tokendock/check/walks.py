@@ -128,7 +128,10 @@ def xgrammar_backend(subject: Subject) -> Backend:
 def llguidance_backend(subject: Subject) -> Backend:
     from llguidance import LLMatcher, hf
 
-    tokenizer = hf.from_tokenizer(subject.tokenizer, max(subject.logits, len(subject.tokenizer)))
+    from tokendock.engines.vllm.grammars import guidance_tokenizer
+
+    build = guidance_tokenizer if subject.is_ours else hf.from_tokenizer
+    tokenizer = build(subject.tokenizer, subject.logits)
 
     def compile_(grammar: Grammar) -> Callable[[], Matcher]:
         if grammar.schema:
@@ -141,7 +144,7 @@ def llguidance_backend(subject: Subject) -> Backend:
         def new() -> Matcher:
             matcher = LLMatcher(tokenizer, spec, log_level=0)
 
-            def fill(bits: Any) -> None:  # Its own row also covers ids past the model's.
+            def fill(bits: Any) -> None:  # Its own row can be a word longer.
                 bits.numpy()[0] = np.frombuffer(matcher.compute_bitmask(), np.int32)[: bits.numel()]
 
             return Matcher(fill, matcher.consume_token)
@@ -154,7 +157,7 @@ def llguidance_backend(subject: Subject) -> Backend:
 def outlines_backend(subject: Subject) -> Backend:
     import outlines_core
 
-    from tokendock.engines.vllm.tokenizers import outlines_vocabulary
+    from tokendock.engines.vllm.grammars import outlines_vocabulary
 
     vocabulary = outlines_vocabulary(subject.tokenizer).inner
 

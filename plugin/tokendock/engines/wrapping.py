@@ -36,4 +36,5 @@ def wrap(name: str, around: Callable[..., Any], *parameters: str) -> None:
 
     setattr(wrapper, _OURS, True)
     owner, _, attribute = name.rpartition(".")
-    setattr(part(owner), attribute, wrapper)
+    is_static = isinstance(inspect.getattr_static(part(owner), attribute), staticmethod)
+    setattr(part(owner), attribute, staticmethod(wrapper) if is_static else wrapper)

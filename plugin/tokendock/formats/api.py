@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from transformers import PreTrainedTokenizerBase
 
 from tokendock.errors import LoadError
-from tokendock.formats.modes import load_files
 from tokendock.formats.objects import load_object
+from tokendock.formats.trusted import load_source
 from tokendock.tokenizer.base import BaseTokenizer
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def load(
     source: str | os.PathLike[str] | PreTrainedTokenizerBase, mode: str = "auto", **options: Any
 ) -> Any:
-    """Gives a transformers fast tokenizer with the model's own ids. It runs no code from a folder.
+    """Gives a transformers fast tokenizer with the model's own ids.
 
     Args:
         source: A folder, a hub id or a tokenizer. A fast tokenizer comes back as it is. A slow one
@@ -26,14 +26,15 @@ def load(
         mode: `dart`, `mitre`, `logos`, `tiktoken`, `sentencepiece`, or `hf` for transformers' own
             tokenizer. `auto` chooses by the files.
         **options: `revision`, `cache_dir`, `token`, `subfolder` and `local_files_only` say where
-            the files are. Any key of `tokenizer_config.json` overrides that file.
+            the files are. Any key of `tokenizer_config.json` overrides that file. With
+            `trust_remote_code=True`, and never without it, a class that has no record runs.
 
     Raises:
         LoadError: A file is unusable, or the ids depend on code that tokendock does not know. The
             message gives the next step.
     """
     if isinstance(source, str | os.PathLike):
-        return load_files(source, mode, **options)
+        return load_source(source, mode, **options)
     if not isinstance(source, PreTrainedTokenizerBase):
         raise TypeError(f"Expected a folder, a hub id or a tokenizer, but got {source!r}.")
     return load_object(source, mode, options)
@@ -59,7 +60,7 @@ def tokenizer_info(
     Args:
         tokenizer: One from `tokendock.load`, or any transformers tokenizer that it takes.
         vocab_size: The number of the model's logits, if that is not the tokenizer's length.
-        named_specials: Special tokens that a structural tag may spell out, at the price that they
-            match text. It can always ask for any special token by id.
+        named_specials: Control tokens that a structural tag may spell out, at the price that they
+            match text. It can always ask for any of them by id.
     """
     return with_byte_table(tokenizer).xgrammar_tokenizer_info(vocab_size, named_specials)

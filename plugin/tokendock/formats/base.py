@@ -19,7 +19,7 @@ from tokendock.formats.vocabulary import frame_of_config, stop_ids_of_config
 from tokendock.tokenizer.base import BaseTokenizer
 from tokendock.tokenizer.codec import Codec
 
-# Engines pass these to every tokenizer. None of them can change what ours do.
+# Engines pass these to every tokenizer. None of them can change what a format does.
 _IGNORED = ("trust_remote_code", "use_fast", "code_revision", "config", "mistral_format")
 
 
@@ -43,6 +43,7 @@ class FormatTokenizer(BaseTokenizer):
         kept = {*FormatKeys.model_fields, "vocab_file", "legacy"} - {"appended_tokens"}
         self._saved_keys = config.model_dump(include=kept, exclude_defaults=True, mode="json")
         own = tokenizer_settings(files, config)
+        own["chat_format"] = families.chat_format(config)
         own["stop_token_ids"] += stop_ids_of_config(files, config, codec)
         if frame := frame_of_config(config, codec):
             settings["frame"] = frame
@@ -67,7 +68,8 @@ class FormatTokenizer(BaseTokenizer):
         files = source if isinstance(source, ModelFiles) else open_files(source, options)
         overrides = {key: options.pop(key) for key in TokenizerConfig.model_fields & options.keys()}
         overrides["overridden"] = set(overrides)
-        files, config = families.resolve(files, cls.mode, overrides)
+        without_chats = options.pop("without_chats", False)
+        files, config = families.resolve(files, cls.mode, overrides, without_chats)
         config.refuse_unused(files, cls.mode, cls.keys)
         others = {key: value for key, value in options.items() if key not in _IGNORED}
         return cls.from_files(files, config, **others)

@@ -67,6 +67,7 @@ class TextKeys(BaseModel):
     suffix_tokens: list[TokenName] = []
     pair_tokens: tuple[list[TokenName], list[TokenName]] | None = None
     sort_tools: bool = False
+    chat_format: Literal["kimi-k2.5", "kimi-k2.6", "kimi-k3", "kimi-k3-july"] | None = None
 
 
 class FormatKeys(TextKeys):
@@ -81,6 +82,12 @@ class FormatKeys(TextKeys):
     tgt_lang: str | None = None
     do_lower_case: bool | None = None
     sp_model_kwargs: dict[str, Any] | None = None
+
+
+# The keys that no model's class reads.
+OWN_KEYS = frozenset(FormatKeys.model_fields) - {
+    *("add_prefix_space", "encoding_name", "tgt_lang", "do_lower_case", "sp_model_kwargs")
+}
 
 
 class TokenizerConfig(FormatKeys):
@@ -217,7 +224,7 @@ def model_stop_ids(files: ModelFiles) -> list[int]:
 
 def tokenizer_settings(files: ModelFiles, config: TokenizerConfig) -> dict[str, Any]:
     """The keyword arguments for `BaseTokenizer`."""
-    keys = {"add_bos_token", "add_eos_token", "split_special_tokens", "chat_template", "sort_tools"}
+    keys = {"add_bos_token", "add_eos_token", "split_special_tokens", "chat_template"}
     settings = config.model_dump(
         include=keys | {"padding_side", "truncation_side"}, exclude_none=True
     )

@@ -37,12 +37,12 @@ def detect_mode(files: ModelFiles) -> str:
     mode = next((mode for mode in FORMATS if format_class(mode).detect(files, config)), "hf")
     if mode == "hf" and config.remote_classes():
         # Without its code, transformers may quietly take some other class.
-        raise families.needs_convert(files, config)
+        raise families.unknown_code(files, config)
     return mode
 
 
 def load_files(source: str | os.PathLike[str], mode: str = "auto", **options: Any) -> Any:
-    """`tokendock.load` for a folder or a hub id."""
+    """Loads a folder or a hub id. Raises `UnknownCodeError` where only its class knows the ids."""
     settings = dict(options)
     files = open_files(source, settings)
     mode = detect_mode(files) if mode == "auto" else mode
@@ -57,7 +57,8 @@ def _load_stock(files: ModelFiles, options: dict[str, Any]) -> Any:
     read_config(files)  # Our messages name the broken file, and transformers' do not.
     files.check_links()
     try:
-        return AutoTokenizer.from_pretrained(files.source, **options | {"trust_remote_code": False})
+        trust = {"trust_remote_code": options.get("trust_remote_code") is True}
+        return AutoTokenizer.from_pretrained(files.source, **options | trust)
     except Exception as error:
         if BACKEND_FILE in files:
             read_backend(files)

@@ -8,10 +8,14 @@ from typing import Self
 
 from tokenizers import AddedToken, Encoding, Tokenizer
 
-from tokendock.tokenizer.codec import Codec, Located, without_surrogates
+from tokendock.tokenizer.codec import Codec, Located, special, without_surrogates
+from tokendock.tokenizer.rendered import Chat, MarkedChat
 from tokendock.tokenizer.spelling import decoded_bytes
-from tokendock.tokenizer.splitting import Chat
 from tokendock.tokenizer.text_rules import TextRules
+
+
+def _is_clean(chat: Chat) -> bool:
+    return isinstance(chat, MarkedChat) and chat.text == chat.markers
 
 
 class BackendCodec(Codec):
@@ -53,11 +57,21 @@ class BackendCodec(Codec):
         return backend
 
     @cached_property
+    def _plain_backend(self) -> Tokenizer:
+        """For the parts of a chat, in which not even a marker that is not special is read."""
+        if not self.bracketed:
+            return self._splitting_backend
+        backend = copy.deepcopy(self.backend)
+        backend.add_special_tokens(list(map(special, self.bracketed)))
+        backend.encode_special_tokens = True
+        return backend
+
+    @cached_property
     def _continuing_backend(self) -> Tokenizer:
         """For text after an added token, which gets no space where only the first text does."""
         first, never = (f'"prepend_scheme":{json.dumps(name)}' for name in ("first", "never"))
-        if first not in (whole := self.backend.to_str()):
-            return self._splitting_backend
+        if first not in (whole := self._plain_backend.to_str()):
+            return self._plain_backend
         backend = Tokenizer.from_str(whole.replace(first, never))
         backend.encode_special_tokens = True
         return backend
@@ -74,12 +88,11 @@ class BackendCodec(Codec):
         return [row.ids for row in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def encode_chat(self, chat: Chat) -> list[int]:
-        is_clean = chat.text == chat.markers
-        return self.encode(chat.text, False) if is_clean else super().encode_chat(chat)
+        return self.encode(chat.text, False) if _is_clean(chat) else super().encode_chat(chat)
 
     def encode_with_offsets(self, text: str | list[str] | Chat, split_specials: bool) -> Encoding:
         if isinstance(text, Chat):
-            if text.text != text.markers:
+            if not _is_clean(text):
                 return super().encode_with_offsets(text, split_specials)
             text, split_specials = text.text, False
         backend = self._backend_for(split_specials)
@@ -92,11 +105,12 @@ class BackendCodec(Codec):
         return [token.token_id for token in self.locate_plain(text, is_first, guarded)]
 
     def locate_plain(self, text: str, is_first: bool, guarded: bool) -> Iterable[Located]:
-        backend = self._splitting_backend if is_first else self._continuing_backend
+        backend = self._plain_backend if is_first else self._continuing_backend
         found = backend.encode(text, add_special_tokens=False)
         for token_id, (start, end) in zip(found.ids, found.offsets, strict=True):
-            if token_id in self.special_ids and self.added[token_id].content in text[start:end]:
-                name = self.added[token_id].content
+            name = self.added[token_id].content if token_id in self.added else None
+            is_guarded = token_id in self.special_ids or name in self.bracketed
+            if is_guarded and str(name) in text[start:end]:
                 raise ValueError(f"This vocabulary cannot spell {name!r} as plain text.")
         words = found.word_ids
         starts = (word != previous for word, previous in zip(words, [None, *words], strict=False))

@@ -1,8 +1,6 @@
 """The one kind of tokenizer that every format becomes."""
 
 import copy
-import inspect
-import json
 from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -12,12 +10,13 @@ from transformers import BatchEncoding, PreTrainedTokenizerBase, PreTrainedToken
 
 from tokendock.tokenizer.backend_codec import BackendCodec
 from tokendock.tokenizer.calls import CallBackend, QuickEncoding, unpadded
-from tokendock.tokenizer.chat import Misspeller, mark_chat
+from tokendock.tokenizer.chat import ChatMethods
+from tokendock.tokenizer.chat_formats import ChatFormat
 from tokendock.tokenizer.codec import Codec, without_cached_properties
 from tokendock.tokenizer.decoding import ByteStream, StreamDecoder
 from tokendock.tokenizer.framing import Frame
 from tokendock.tokenizer.grammar import grammar_info, grammar_table
-from tokendock.tokenizer.splitting import Chat
+from tokendock.tokenizer.rendered import Chat
 
 if TYPE_CHECKING:
     import xgrammar
@@ -25,18 +24,12 @@ if TYPE_CHECKING:
 _PADDING_OPTIONS = frozenset(
     {"padding", "padding_side", "pad_to_multiple_of", "return_tensors", "return_attention_mask"}
 )
-_FINISHING_OPTIONS = frozenset(
-    {"padding", "truncation", "max_length", "return_tensors", "tokenizer_kwargs"}
-    | {"return_assistant_tokens_mask"}
-)
 _SIMPLE_TRUNCATIONS = (None, True, False)
 _PROMPT_TAIL = 8
 _NO_FRAME = Frame(None)
-_stock_chat = PreTrainedTokenizerBase.apply_chat_template
-_CHATS_RETURN_DICTS = inspect.signature(_stock_chat).parameters["return_dict"].default
 
 
-class BaseTokenizer(PreTrainedTokenizerFast):
+class BaseTokenizer(ChatMethods, PreTrainedTokenizerFast):
     """A thread-safe transformers fast tokenizer that knows the bytes of each id.
 
     A subclass whose text depends on context overrides `token_bytes`, `stream_decoder` and
@@ -46,8 +39,6 @@ class BaseTokenizer(PreTrainedTokenizerFast):
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
     codec: Codec
     frame: Frame
-    placeholders: frozenset[str] = frozenset()
-    """Special tokens that an engine itself puts into messages, and that so become ids."""
     _call_backend: CallBackend | None = None
 
     def __init__(
@@ -58,12 +49,12 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         stop_token_ids: Iterable[int] = (),
         add_bos_token: bool | None = None,
         add_eos_token: bool | None = None,
-        sort_tools: bool = False,
+        chat_format: ChatFormat | None = None,
         **settings: Any,
     ) -> None:
         self.codec = codec
         self.frame = frame or _NO_FRAME
-        self._sorts_tools = sort_tools
+        self.chat_format = chat_format or ChatFormat()
         self._other_stop_ids = tuple(stop_token_ids)
         # The fast tokenizer's own __init__ would build, copy and rewrite the backend.
         settings["clean_up_tokenization_spaces"] = False
@@ -75,13 +66,14 @@ class BaseTokenizer(PreTrainedTokenizerFast):
             self.add_eos_token = add_eos_token
 
     @staticmethod
-    def wrapping(tokenizer: PreTrainedTokenizerBase) -> "BaseTokenizer":
+    def wrapping(tokenizer: PreTrainedTokenizerBase, **settings: Any) -> "BaseTokenizer":
         """Gives any transformers fast tokenizer the same table of bytes as ours."""
         if isinstance(tokenizer, BaseTokenizer):
             return tokenizer
         backend = copy.deepcopy(tokenizer.backend_tokenizer)
         frame = Frame(backend.post_processor)
-        return BaseTokenizer(BackendCodec(backend), frame=frame, **tokenizer.special_tokens_map)
+        settings |= {"chat_template": tokenizer.chat_template, **tokenizer.special_tokens_map}
+        return BaseTokenizer(BackendCodec(backend), frame=frame, **settings)
 
     # The vocabulary
 
@@ -274,86 +266,6 @@ class BaseTokenizer(PreTrainedTokenizerFast):
         """transformers 4 sends batches here, and transformers 5 to `_encode_plus`."""
         return PreTrainedTokenizerFast._batch_encode_plus(self.for_one_call(), *args, **options)
 
-    # Chat
-
-    def prepare_chat(
-        self, conversation: Any, options: dict[str, Any]
-    ) -> tuple[Any, dict[str, Any]]:
-        """One conversation and the template's options, as this format's template needs them."""
-        if self._sorts_tools and options.get("tools"):
-            tools = json.loads(json.dumps(options["tools"], sort_keys=True))
-            return conversation, options | {"tools": tools}
-        return conversation, options
-
-    def is_chat_batch(self, conversation: Any) -> bool:
-        return len(conversation) > 0 and isinstance(conversation[0], list | tuple)
-
-    @cached_property
-    def _misspeller(self) -> Misspeller:
-        named = (token.content for token in self.codec.named.values() if token.special)
-        return Misspeller(set(named) - self.placeholders)
-
-    def render_chat(self, conversation: Any, **options: Any) -> Chat:
-        """One conversation's text, and where its special tokens are the template's own.
-
-        It takes the options of `apply_chat_template` that bear on the text.
-        """
-        conversation, options = self.prepare_chat(conversation, options)
-        template = options.pop("chat_template", None)
-        sanitize = options.pop("sanitize_control_tokens", None) is not False
-
-        def render(inputs: Any) -> str:
-            return _stock_chat(self, inputs[0], chat_template=template, tokenize=False, **inputs[1])
-
-        if sanitize:
-            return mark_chat(render, [conversation, options], self._misspeller)
-        text = render([conversation, options])
-        return Chat(text, text)
-
-    def apply_chat_template(
-        self,
-        conversation: Any,
-        tools: Any = None,
-        documents: Any = None,
-        chat_template: str | None = None,
-        add_generation_prompt: bool = False,
-        continue_final_message: bool | str = False,
-        tokenize: bool = True,
-        **options: Any,
-    ) -> Any:
-        """Takes transformers' arguments, and gives its text.
-
-        With `tokenize`, the template's special tokens become ids and those typed in a message stay
-        text, unless `sanitize_control_tokens` is False. Without it the result is a plain string,
-        which no longer tells the two apart.
-        """
-        return_dict = options.pop("return_dict", _CHATS_RETURN_DICTS)
-        finishing = {key: options.pop(key) for key in _FINISHING_OPTIONS & options.keys()}
-        options |= {
-            "tools": tools,
-            "documents": documents,
-            "chat_template": chat_template,
-            "add_generation_prompt": add_generation_prompt,
-            "continue_final_message": continue_final_message,
-        }
-        if not tokenize:
-            options["sanitize_control_tokens"] = False
-        is_batch = self.is_chat_batch(conversation)
-        conversations = conversation if is_batch else [conversation]
-        chats = [self.render_chat(each, **options) for each in conversations]
-        texts = [chat.text for chat in chats]
-        if not tokenize:
-            return texts if is_batch else texts[0]
-
-        if any(finishing.values()):
-            prepared = [self.prepare_chat(each, options) for each in conversations]
-            given = [each for each, _ in prepared] if is_batch else prepared[0][0]
-            options = prepared[0][1] | finishing | {"sanitize_control_tokens": False}
-            return _stock_chat(self.for_one_call(chats), given, return_dict=return_dict, **options)
-        data = unpadded(list(map(self.codec.encode_chat, chats)), is_batch)
-        in_full = partial(self.for_one_call(chats), texts, add_special_tokens=False)
-        return QuickEncoding(data, in_full) if return_dict else data["input_ids"]
-
     # Decoding
 
     @property
@@ -406,12 +318,12 @@ class BaseTokenizer(PreTrainedTokenizerFast):
     # Grammars
 
     def grammar_bytes(self, named_specials: Iterable[str] = ()) -> list[bytes]:
-        """The bytes of each id, with special and stop tokens spelled so that they match no text.
+        """The bytes of each id, with control and stop tokens spelled so that they match no text.
 
-        The special tokens in `named_specials` keep their spelling.
+        The control tokens in `named_specials` keep their spelling.
         """
         named = {self.codec.token_id(name) for name in named_specials}
-        hidden = self.special_ids.union(self.stop_token_ids) - named
+        hidden = self.control_ids.union(self.stop_token_ids) - named
         return grammar_table(self.token_bytes, hidden, self.codec.gaps)
 
     def xgrammar_tokenizer_info(

@@ -9,7 +9,7 @@ from transformers import BatchEncoding
 
 from tokendock.tokenizer.codec import Codec
 from tokendock.tokenizer.framing import Frame, finisher
-from tokendock.tokenizer.splitting import Chat
+from tokendock.tokenizer.rendered import Chat
 
 
 class CallBackend:

@@ -4,11 +4,13 @@ import copy
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 from tokenizers import AddedToken, Encoding, Tokenizer
 
-from tokendock.tokenizer.splitting import Chat, Part, Span, Splitter
+from tokendock.tokenizer.rendered import Chat, EncodedChat, MarkedChat, Segment, SegmentedChat
+from tokendock.tokenizer.splitting import Part, Span, Splitter
 from tokendock.tokenizer.text_rules import TextRules
 
 
@@ -71,12 +73,15 @@ class Codec:
     def encode_plain(self, text: str, is_first: bool, guarded: bool) -> list[int]:
         """Encodes text that has no added tokens.
 
-        `is_first` is false after one. With `guarded`, no text may give a special token's id.
+        `is_first` is false after one. With `guarded`, no text may give the id of a special or
+        a `bracketed` token.
         """
         raise NotImplementedError
 
-    def encode_plain_batch(self, texts: list[str], guarded: bool) -> list[list[int]]:
-        return [self.encode_plain(text, True, guarded) for text in texts]
+    def encode_plain_batch(
+        self, texts: list[str], is_first: bool, guarded: bool
+    ) -> list[list[int]]:
+        return [self.encode_plain(text, is_first, guarded) for text in texts]
 
     def locate_plain(self, text: str, is_first: bool, guarded: bool) -> Iterable[Located]:
         raise NotImplementedError
@@ -102,6 +107,12 @@ class Codec:
         return frozenset(token_id for token_id, token in self.added.items() if token.special)
 
     @cached_property
+    def bracketed(self) -> dict[str, int]:
+        """The added tokens that are not special, and yet look like markers, as `<think>` does."""
+        plain = ((token.content, i) for i, token in self.named.items() if not token.special)
+        return {name: i for name, i in plain if name[0] + name[-1] in ("<>", "[]")}
+
+    @cached_property
     def text_bytes(self) -> list[bytes]:
         """`token_bytes`, with none for the special tokens."""
         return [b"" if i in self.special_ids else data for i, data in enumerate(self.token_bytes)]
@@ -123,14 +134,45 @@ class Codec:
         texts = list(map(without_surrogates, texts))
         is_plain = [self._splitter.is_one_part(text, split_specials) for text in texts]
         plain = [text for text, flag in zip(texts, is_plain, strict=True) if flag]
-        rows = iter(self.encode_plain_batch(plain, split_specials) if plain else ())
+        rows = iter(self.encode_plain_batch(plain, True, split_specials) if plain else ())
         return [
             next(rows) if flag else self.encode(text, split_specials)
             for text, flag in zip(texts, is_plain, strict=True)
         ]
 
     def encode_chat(self, chat: Chat) -> list[int]:
-        return self._ids(self._splitter.chat_parts(Chat(*map(without_surrogates, chat))), True)
+        if isinstance(chat, EncodedChat):
+            return chat.ids
+        if isinstance(chat, SegmentedChat):
+            return self._encode_segments(chat.segments)
+        chat = MarkedChat(*map(without_surrogates, chat))
+        if segments := self._splitter.chat_segments(chat):
+            return self._encode_segments(segments)
+        return self._ids(self._splitter.chat_parts(chat), True)
+
+    def _encode_segments(self, segments: list[Segment]) -> list[int]:
+        """Most of a long chat's segments are repeats, so each is encoded once, in one batch."""
+        ids: dict[Segment, list[int]] = {"": []}
+        whole = []
+        for segment in dict.fromkeys(segments):
+            if not isinstance(segment, str):
+                token_id = self.added_vocab.get(segment.text)
+                ids[segment] = self.encode(segment.text, False) if token_id is None else [token_id]
+            elif not self._splitter.is_whole(segment):
+                ids[segment] = self._encode_segment(segment, is_first=False)
+            elif segment:
+                whole.append(segment)
+        rows = self.encode_plain_batch(list(map(without_surrogates, whole)), False, True)
+        ids.update(zip(whole, rows, strict=True))
+        rows = list(map(ids.__getitem__, segments))
+        if segments and isinstance(segments[0], str):
+            rows[0] = self._encode_segment(segments[0], is_first=True)
+        return list(chain.from_iterable(rows))
+
+    def _encode_segment(self, text: str, is_first: bool) -> list[int]:
+        parts = self._splitter.plain_parts(without_surrogates(text))
+        rows = (self.encode_plain(part.text, is_first and part.is_first, True) for part in parts)
+        return list(chain.from_iterable(rows))
 
     def _ids(self, parts: Iterable[Part], guarded: bool) -> list[int]:
         ids: list[int] = []
@@ -166,13 +208,29 @@ class Codec:
         return encoding
 
     def _locate(self, given: str | Chat, split_specials: bool) -> Iterator[Located]:
-        if isinstance(given, Chat):
-            chat = Chat(*map(without_surrogates, given))
-            text, parts, guarded = chat.text, self._splitter.chat_parts(chat), True
-        else:
-            text, guarded = without_surrogates(given), split_specials
+        if isinstance(given, str):
+            text = without_surrogates(given)
             parts = self._splitter.parts(text, split_specials)
+            return self._locate_parts(text, parts, split_specials)
+        if isinstance(given, MarkedChat):
+            chat = MarkedChat(*map(without_surrogates, given))
+            return self._locate_parts(chat.text, self._splitter.chat_parts(chat), True)
+        if isinstance(given, SegmentedChat):
+            return self._locate_segments(given.segments)
+        return (Located(token_id, (0, 0), True) for token_id in given.ids)
 
+    def _locate_segments(self, segments: list[Segment]) -> Iterator[Located]:
+        position = 0
+        for segment in segments:
+            is_plain = isinstance(segment, str)
+            text = without_surrogates(segment if isinstance(segment, str) else segment.text)
+            splitter = self._splitter
+            parts = splitter.plain_parts(text) if is_plain else splitter.parts(text, False)
+            for token_id, (start, end), starts_word in self._locate_parts(text, parts, is_plain):
+                yield Located(token_id, (position + start, position + end), starts_word)
+            position += len(text)
+
+    def _locate_parts(self, text: str, parts: Iterable[Part], guarded: bool) -> Iterator[Located]:
         @cache
         def sources(span: Span) -> list[tuple[int, int]] | None:
             original = text[span.start : span.end]

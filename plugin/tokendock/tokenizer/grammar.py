@@ -1,7 +1,11 @@
 """The vocabulary as a grammar must see it."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
+
+from tokenizers import Tokenizer
 
 from tokendock.tokenizer.spelling import byte_level_spellings
 
@@ -30,11 +34,36 @@ def grammar_info(
 ) -> "xgrammar.TokenizerInfo":
     import xgrammar  # It imports torch, which a tokenizer does not otherwise need.
 
+    is_raw = _keeps_nul_bytes()  # Spelling each token would take as long as all the rest.
     return xgrammar.TokenizerInfo(
-        # Spelled, because xgrammar 0.1 cuts raw bytes short at a NUL.
-        byte_level_spellings(table[:width]),
-        xgrammar.VocabType.BYTE_LEVEL,
+        list(table[:width]) if is_raw else byte_level_spellings(table[:width]),
+        xgrammar.VocabType.RAW if is_raw else xgrammar.VocabType.BYTE_LEVEL,
         vocab_size=width,
         stop_token_ids=[token_id for token_id in stop_ids if token_id < width],
         add_prefix_space=strips_leading_space,
     )
+
+
+@cache
+def _keeps_nul_bytes() -> bool:
+    """xgrammar 0.1 cuts raw bytes short at a NUL."""
+    import xgrammar
+
+    return xgrammar.TokenizerInfo([b"a\0b"], stop_token_ids=[]).decoded_vocab == [b"a\0b"]
+
+
+def cut_to_width(backend: Tokenizer, width: int, never_text: Collection[int]) -> str:
+    """The JSON of `backend`, with no id past the model's, and with `never_text` made special."""
+    whole = json.loads(backend.to_str())
+    whole["padding"] = whole["truncation"] = None
+    whole["added_tokens"] = [
+        token | {"special": token["id"] in never_text}
+        for token in whole["added_tokens"]
+        if token["id"] < width
+    ]
+    # Only added tokens can be past the width, so no merge is lost.
+    if isinstance(vocab := whole["model"]["vocab"], dict):
+        whole["model"]["vocab"] = {token: i for token, i in vocab.items() if i < width}
+    else:
+        del vocab[width:]
+    return json.dumps(whole, ensure_ascii=False)

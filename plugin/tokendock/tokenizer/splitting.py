@@ -2,23 +2,18 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import accumulate, groupby, pairwise
+from os.path import commonprefix
 from typing import NamedTuple
 
 from tokenizers import AddedToken
 
+from tokendock.tokenizer.rendered import MarkedChat, Markup, Segment
 from tokendock.tokenizer.text_rules import Matching, TextRules
 
 Pattern = re.Pattern[str]
 _WORD_CHARACTER = re.compile(r"\w")
-
-
-class Chat(NamedTuple):
-    """A rendered chat."""
-
-    text: str
-    markers: str
-    """The same text, with each special token that a user typed misspelt."""
+_TREE_DEPTH = 4
 
 
 class Span(NamedTuple):
@@ -44,8 +39,21 @@ class Part(NamedTuple):
 
 
 def any_of(tokens: Iterable[str], flags: int = 0) -> Pattern:
-    longest_first = sorted(tokens, key=len, reverse=True)
-    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)", flags)
+    """Matches the longest of `tokens`, as its one group."""
+    names = sorted(set(tokens))
+    return re.compile(f"({_tree(names, _TREE_DEPTH)})" if names else "((?!))", flags)
+
+
+def _tree(names: list[str], depth: int) -> str:
+    """Spells a shared start once, since `re` would try hundreds of reserved tokens one by one."""
+    if depth == 0 or len(names) == 1:
+        return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    branches = []
+    for _, group in groupby(filter(None, names), key=lambda name: name[0]):
+        start = commonprefix(alike := list(group))  # noqa: RUF071
+        endings = [name[len(start) :] for name in alike]
+        branches.append(f"{re.escape(start)}(?:{_tree(endings, depth - 1)})")
+    return "|".join(branches + [""] * ("" in names))
 
 
 class _Tokens:
@@ -71,6 +79,18 @@ class Splitter:
         self._late = self._tokens("late"), self._tokens("late", specials=False)
         self._any = self._tokens("early", "late"), self._tokens("early", "late", specials=False)
         self._in_chats, self._none = self._tokens("early", "late", "chat"), self._tokens()
+        self._early_in_chats = self._tokens("early", "chat")
+        self._markup = {name: Markup(name) for name in self._ids}
+        self._has_simple_chats = not (
+            rules.normalization
+            or rules.chat_header_end
+            or any(token.lstrip or token.rstrip or token.single_word for token in added.values())
+            or any(map(self._is_name, self._ids))
+        )
+
+    def _is_name(self, token: str) -> bool:
+        """ChatGLM's marker "sop" is not the one in a template's "philosophy"."""
+        return token.isalpha() and self._rules.matching(token) == "chat"
 
     def _tokens(self, *kinds: Matching, specials: bool = True) -> _Tokens:
         names = (token.content for token in self._added.values() if specials or not token.special)
@@ -88,24 +108,53 @@ class Splitter:
         spans = self._spans(text, self._early[split_specials])
         return self._parts(text, spans, self._late[split_specials])
 
-    def chat_parts(self, chat: Chat) -> Iterator[Part]:
-        """Tokens are read before normalising, which could make one of a user's text."""
-        spans = self._spans(chat.markers, self._in_chats)
-        if header_end := self._rules.chat_header_end:
-            spans = _with_headers_apart(chat.text, spans, header_end)
-        return self._parts(chat.text, spans, self._none)
+    def plain_parts(self, text: str) -> Iterator[Part]:
+        """Of a text in which no added token is looked for."""
+        return self._parts(text, [Span(0, len(text), None)], self._none)
 
-    def _parts(self, text: str, spans: Iterable[Span], late: _Tokens) -> Iterator[Part]:
+    def is_whole(self, text: str) -> bool:
+        """True only if `plain_parts` would give `text` as it is."""
+        return len(text) <= self._longest_uncut and not self._rules.normalization
+
+    def chat_parts(self, chat: MarkedChat) -> Iterator[Part]:
+        if self._rules.normalization or self._rules.chat_header_end:
+            # Every token is read before normalising, which could make one of a user's text.
+            spans = self._spans(chat.markers, self._in_chats)
+            if header_end := self._rules.chat_header_end:
+                spans = _with_headers_apart(chat.text, spans, header_end)
+            return self._parts(chat.text, spans, self._none)
+        spans = self._spans(chat.markers, self._early_in_chats)
+        return self._parts(chat.text, spans, self._late[False], chat.markers)
+
+    def chat_segments(self, chat: MarkedChat) -> list[Segment] | None:
+        """The same cuts as `chat_parts`, many times faster. None where that has more to do."""
+        if not self._has_simple_chats:
+            return None
+        segments: list = self._in_chats.pattern.split(chat.markers)
+        names = segments[1::2]
+        has_late = "late" in map(self._rules.matching, set(names))
+        if has_late and next(self._rules.cuts(chat.text), None):
+            return None
+        if chat.markers != chat.text:
+            ends = [0, *accumulate(map(len, segments))]
+            segments[::2] = map(chat.text.__getitem__, map(slice, ends[::2], ends[1::2]))
+        segments[1::2] = map(self._markup.__getitem__, names)
+        return segments
+
+    def _parts(
+        self, text: str, spans: Iterable[Span], late: _Tokens, markers: str | None = None
+    ) -> Iterator[Part]:
+        """The `late` tokens are looked for in `markers`, if a chat has them."""
         for span in spans:
             if span.token_id is not None:
                 yield Part(span.token_id, "", span, 0)
                 continue
             plain = self._rules.normalize(text[span.start : span.end])
+            searched = plain if markers is None else markers[span.start : span.end]
             cuts = self._rules.cuts(plain) if len(plain) > self._longest_uncut else ()
             for left, right in pairwise([0, *cuts, len(plain)]):
-                chunk = plain[left:right]
-                for start, end, token_id in self._spans(chunk, late):
-                    yield Part(token_id, chunk[start:end], span, left + start)
+                for start, end, token_id in self._spans(searched[left:right], late):
+                    yield Part(token_id, plain[left + start : left + end], span, left + start)
 
     def _spans(self, text: str, tokens: _Tokens) -> Iterable[Span]:
         if not tokens.may_be_in(text):
@@ -121,9 +170,8 @@ class Splitter:
             token = self._added[token_id]
             start, end = match.span()
             neighbours = text[start - 1 : start] + text[end : end + 1]
-            # ChatGLM's marker "sop" is not the one in a template's "philosophy".
-            is_name = match[0].isalpha() and self._rules.matching(match[0]) == "chat"
-            if (is_name or (by_words and token.single_word)) and _WORD_CHARACTER.search(neighbours):
+            is_word = self._is_name(match[0]) or (by_words and token.single_word)
+            if is_word and _WORD_CHARACTER.search(neighbours):
                 continue
             while token.lstrip and start > position and text[start - 1].isspace():
                 start -= 1

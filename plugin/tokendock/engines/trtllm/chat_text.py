@@ -1,6 +1,6 @@
 """The engine renders a chat to a string, and encodes that string in a second call."""
 
-from tokendock.tokenizer.splitting import Chat
+from tokendock.tokenizer.rendered import Chat
 
 
 class ChatText(str):

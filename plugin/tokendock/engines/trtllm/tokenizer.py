@@ -16,12 +16,13 @@ from tokendock.engines.trtllm.mask_request import write_request
 from tokendock.formats.api import load, with_byte_table
 from tokendock.tokenizer.base import BaseTokenizer
 from tokendock.tokenizer.decoding import StreamDecoder
+from tokendock.tokenizer.templates import with_parts_joined
 
 TokenizerBase: Any = internals.tokenizer_base()
 Source = str | os.PathLike[str]
 
-# The engine renders no chat without a template, though Dart's prompt builder needs none.
-_DART_TEMPLATE = "{# The Dart prompt builder renders this chat. #}"
+# The engine renders no chat without a template, though Dart and Kimi K3 need none.
+_NO_TEMPLATE = "{# The Dart prompt builder renders this chat. #}"
 
 
 def absolute(source: Source) -> str:
@@ -43,10 +44,12 @@ class Tokenizer(TokenizerBase):
         self.wrapped, self.origin = wrapped, origin
         self._exact = with_byte_table(wrapped)
         self._is_dart = hasattr(wrapped, "rules")
+        self._chats_in_code = self._is_dart or not self._exact.chat_format.uses_template
         self.tokenizer = GrammarView(wrapped, self._exact)
         # This is the only code of ours that a worker runs before its first request.
         if self._is_dart and internals.is_installed():
             matchers.serve(wrapped.rules)
+        if self._chats_in_code and internals.is_installed():
             internals.ask_for_chat_template(Tokenizer)
 
     @classmethod
@@ -83,16 +86,16 @@ class Tokenizer(TokenizerBase):
     @property
     def chat_template(self) -> Any:
         """None tells the engine that Python renders the chat, and takes any keyword."""
-        return None if self._is_dart else self.wrapped.chat_template
+        return None if self._chats_in_code else self.wrapped.chat_template
 
     def get_chat_template(self, chat_template: str | None = None, tools: Any = None) -> str:
-        if self._is_dart:
-            return chat_template or _DART_TEMPLATE
+        if self._chats_in_code:
+            return chat_template or _NO_TEMPLATE
         return self.wrapped.get_chat_template(chat_template, tools)
 
     def apply_chat_template(self, conversation: Any, *others: Any, **options: Any) -> Any:
         # Read from a file, it ends in a newline.
-        if str(options.get("chat_template")).strip() == _DART_TEMPLATE:
+        if str(options.get("chat_template")).strip() == _NO_TEMPLATE:
             del options["chat_template"]
         wrapped = self.wrapped
         if options.get("tokenize", True) or not isinstance(wrapped, BaseTokenizer):
@@ -101,9 +104,16 @@ class Tokenizer(TokenizerBase):
             )
         options |= dict(zip(("tools", "documents", "chat_template"), others, strict=False))
         del options["tokenize"]
+        options.pop("return_dict", None)
         if wrapped.is_chat_batch(conversation):
-            return [ChatText(wrapped.render_chat(each, **options)) for each in conversation]
-        return ChatText(wrapped.render_chat(conversation, **options))
+            return [self._chat_text(each, options) for each in conversation]
+        return self._chat_text(conversation, options)
+
+    def _chat_text(self, messages: Any, options: dict[str, Any]) -> ChatText:
+        if not self._chats_in_code:
+            template = self.get_chat_template(options.get("chat_template"), options.get("tools"))
+            messages = with_parts_joined(template, messages)
+        return ChatText(self.wrapped.render_chat(messages, **options))
 
     def dart_grammar(self, prompt_ids: Sequence[int], options: DartOptions | None = None) -> str:
         """Asks for the whole Dart mask. Send it as the grammar of a request for `prompt_ids`.
@@ -171,6 +181,6 @@ def load_hf_tokenizer(
 ) -> Tokenizer:
     """`Tokenizer.from_pretrained(model_dir, **options)`, under the engine's name and signature.
 
-    It raises where the engine's returns None, and ignores `trust_remote_code` and `use_fast`.
+    It raises where the engine's returns None, and ignores `use_fast`.
     """
-    return Tokenizer.from_pretrained(model_dir, **options)
+    return Tokenizer.from_pretrained(model_dir, trust_remote_code=trust_remote_code, **options)

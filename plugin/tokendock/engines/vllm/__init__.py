@@ -6,7 +6,9 @@ from functools import cache
 from tokendock.engines.vllm.versions import is_tested
 
 _PACKAGE = "tokendock.engines.vllm"
-MODES = ("dart", "mitre", "logos", "tiktoken", "sentencepiece")
+ANY_MODE = "tokendock"
+"""The mode that picks one of the others from the model's files."""
+MODES = ("dart", "mitre", "logos", "tiktoken", "sentencepiece", ANY_MODE)
 
 
 @cache
@@ -14,7 +16,7 @@ def register() -> None:
     """Changes nothing for a model that uses none of our modes, on any version of vLLM."""
     from vllm.version import __version__
 
-    # On an untested version, these classes say which one they need as they are looked up.
+    # On an untested version, these say which one they need as they load a tokenizer.
     with suppress(ImportError, AttributeError, TypeError):  # It may have no such registry.
         from vllm.tokenizers import TokenizerRegistry
 
@@ -23,4 +25,4 @@ def register() -> None:
     if is_tested(__version__):
         from tokendock.engines.vllm import configuration
 
-        configuration.install(MODES)
+        configuration.install(MODES, ANY_MODE)

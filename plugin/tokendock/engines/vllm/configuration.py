@@ -1,7 +1,8 @@
 """What our modes add to an engine as it is configured."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from vllm import ModelRegistry
@@ -13,27 +14,52 @@ from tokendock.engines.vllm.mitre import config as mitre
 from tokendock.engines.wrapping import ChangedEngineError
 
 DART_PROCESSOR = "tokendock.engines.vllm.processor:DartProcessor"
-_RENDERERS = {
-    "dart": ("dart_renderer", "DartRenderer"),
-    "mitre": ("mitre.renderer", "MitreRenderer"),
-}
+# vLLM picks these modes by itself, and ours do all that they do.
+_REPLACEABLE = ("auto", "kimi_k3")
 
 logger = init_logger("vllm.tokendock")
 
 
-def install(modes: Collection[str]) -> None:
+def install(modes: Collection[str], any_mode: str) -> None:
     for mode in modes:
-        module, renderer = _RENDERERS.get(mode, ("renderer", "Renderer"))
-        RENDERER_REGISTRY.register(mode, f"tokendock.engines.vllm.{module}", renderer)
+        RENDERER_REGISTRY.register(mode, "tokendock.engines.vllm.renderers", "renderer_for")
     # If vLLM has changed, other models must still start. Ours fail in `internals.check`.
     with suppress(ChangedEngineError):
-        internals.after_model_config(_adjust)
+        internals.around_model_config(partial(_configure, any_mode))
         internals.around_tokenizer_loading(modes, _warn_if_dart)
         internals.register_config(mitre.MODEL_TYPE, mitre.MitreConfig)
         ModelRegistry.register_model(mitre.ARCHITECTURE, "tokendock.engines.vllm.mitre.model:Mitre")
 
 
-def _adjust(model: Any) -> None:
+def _configure(any_mode: str, arguments: Any, create: Callable[[], Any]) -> Any:
+    """Gives the `ModelConfig` of an engine's `arguments`, which `create` makes as they stand."""
+    if (asked := arguments.tokenizer_mode).lower() != any_mode:
+        return _adjusted(create())
+    arguments.tokenizer_mode = "auto"
+    try:
+        model = create()
+    finally:
+        arguments.tokenizer_mode = asked
+    if model.tokenizer_mode in _REPLACEABLE:
+        model.tokenizer_mode = _mode_of_files(model, any_mode) or model.tokenizer_mode
+    return _adjusted(model)
+
+
+def _mode_of_files(model: Any, any_mode: str) -> str | None:
+    """None for a model that vLLM serves rightly by itself."""
+    from tokendock.formats.families import UnknownCodeError
+    from tokendock.formats.files import ModelFiles
+    from tokendock.formats.modes import detect_mode
+
+    source = internals.tokenizer_source(model, any_mode)
+    try:
+        mode = detect_mode(ModelFiles(source, revision=model.tokenizer_revision))
+    except UnknownCodeError:  # Loading runs the class, or says how to allow that.
+        return any_mode
+    return None if mode == "hf" else mode
+
+
+def _adjusted(model: Any) -> Any:
     if model.hf_config.model_type == mitre.MODEL_TYPE:
         if model.tokenizer_mode not in ("auto", "mitre"):
             raise ValueError(f"MITRE needs --tokenizer-mode mitre, not {model.tokenizer_mode}.")
@@ -43,6 +69,7 @@ def _adjust(model: Any) -> None:
     is_dart = model.tokenizer_mode == "dart" and model.runner_type == "generate"
     if is_dart and DART_PROCESSOR not in processors:
         model.logits_processors = [*processors, DART_PROCESSOR]
+    return model
 
 
 def _warn_if_dart(tokenizer: Any) -> None:

@@ -12,13 +12,14 @@ from vllm.renderers.params import ChatParams
 from tokendock.dart.chat import prompt_fields
 from tokendock.dart.options import dart_keys
 from tokendock.engines.vllm import requests, startup
-from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Rendered, Renderer
+from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Rendered
+from tokendock.engines.vllm.template_renderer import TemplateRenderer
 
 _EXCLUDED = "tokendock_excluded"
 """In the prompt of a chat, and of nothing else: the tags that its weights rule out."""
 
 
-class DartRenderer(Renderer):
+class DartRenderer(TemplateRenderer):
     def __init__(self, config: VllmConfig, tokenizer: Any) -> None:
         self._resolver = requests.Resolver(startup.prepare(config))
         super().__init__(config, tokenizer)

@@ -4,6 +4,7 @@
 changed one fails at start-up. Each wrapper passes any other model's calls straight through.
 """
 
+import copy
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
@@ -17,7 +18,13 @@ _INPUTS = "vllm.v1.engine.input_processor:InputProcessor.process_inputs"
 _NEW_STREAM = "vllm.v1.engine.detokenizer:IncrementalDetokenizer.from_new_request"
 _STREAM_BASE = "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _THREAD_SAFE = "vllm.tokenizers.hf:ThreadSafeHFTokenizerMixin"
-_APPLY_TEMPLATE = "vllm.renderers.hf:safe_apply_chat_template"
+_CACHED_TOKENIZER = "vllm.tokenizers.hf:get_cached_tokenizer"
+_CHAT_OPTIONS = "vllm.renderers.hf:resolve_chat_template_kwargs"
+_VIDEO_PROMPTS = "vllm.renderers.hf:replace_vision_chunk_video_placeholder"
+_KIMI_K3 = "vllm.renderers.kimi_k3:KimiK3Renderer"
+_MODEL_CLASS = "vllm.model_executor.model_loader:get_model_cls"
+_XGRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarBackend"
+_GUIDANCE = "vllm.v1.structured_output.backend_guidance:GuidanceBackend"
 _PLACEHOLDER = "vllm.renderers.hf:PROMPT_EMBEDS_PLACEHOLDER_TOKEN"
 _OUTLINES = "vllm.v1.structured_output.utils"
 _CONFIGS = "vllm.transformers_utils.config:_CONFIG_REGISTRY"
@@ -33,7 +40,13 @@ _PARTS = {
     _NEW_STREAM: ("tokenizer", "request"),
     f"{_STREAM_BASE}.__init__": ("self", "request"),
     f"{_STREAM_BASE}.decode_next": ("self", "next_token_id"),
-    _APPLY_TEMPLATE: ("model_config", "tokenizer", "conversation"),
+    _CACHED_TOKENIZER: ("tokenizer",),
+    _CHAT_OPTIONS: ("tokenizer", "chat_template", "chat_template_kwargs"),
+    _VIDEO_PROMPTS: ("prompt_raw", "mm_data", "video_placeholder"),
+    f"{_XGRAMMAR}.compile_grammar": ("self", "request_type", "grammar_spec", "stop_token_ids"),
+    f"{_XGRAMMAR}._create_compiler": ("tokenizer_info",),
+    f"{_GUIDANCE}._build_ll_tokenizer": ("tokenizer", "vocab_size"),
+    f"{_OUTLINES}:grammar_is_likely_lark": ("grammar_str",),
     f"{_OUTLINES}:OutlinesVocabulary": ("vocabulary",),
     f"{_OUTLINES}:get_outlines_vocabulary": ("tokenizer",),
     _THREAD_SAFE: (),
@@ -60,14 +73,19 @@ def check() -> None:
         part(name, *parameters)
 
 
-def after_model_config(adjust: Callable[[Any], None]) -> None:
-    """Calls `adjust` on each `ModelConfig` that an engine's arguments give."""
+def around_model_config(configure: Callable[[Any, Callable[[], Any]], Any]) -> None:
+    """Has `configure(arguments, create)` make each `ModelConfig` of an engine's arguments."""
 
-    def create_model_config(stock: Any, *a: Any, **k: Any) -> Any:
-        adjust(config := stock(*a, **k))
-        return config
+    def create_model_config(stock: Any, self: Any, *a: Any, **k: Any) -> Any:
+        return configure(self, lambda: stock(self, *a, **k))
 
     wrap(_MODEL_CONFIG, create_model_config)
+
+
+def tokenizer_source(model: Any, mode: str) -> str:
+    """The folder or hub id that a tokenizer is loaded from. For ModelScope, vLLM fetches it."""
+    resolve = part(_REGISTRY).resolve_tokenizer_args
+    return resolve(model.tokenizer, tokenizer_mode=mode, revision=model.tokenizer_revision)[1]
 
 
 def around_tokenizer_loading(modes: Collection[str], inspect_other: Callable[[Any], None]) -> None:
@@ -129,9 +147,72 @@ def thread_safe_mixin() -> type:
     return part(_THREAD_SAFE)
 
 
-def apply_chat_template(model: Any, tokenizer: Any, conversation: Any, **options: Any) -> Any:
-    """With the template and the options that vLLM picks."""
-    return part(_APPLY_TEMPLATE)(model, tokenizer, conversation, **options)
+def as_stock_tokenizer(tokenizer: Any) -> Any:
+    """A transformers tokenizer, as vLLM's `hf` mode gives it."""
+    return part(_CACHED_TOKENIZER)(tokenizer)
+
+
+def pass_chat_options_to_classes() -> None:
+    """vLLM passes on the options that a tokenizer's signature names. A model's class has more."""
+
+    def resolve(stock: Any, tokenizer: Any, *a: Any, **k: Any) -> Any:
+        options = stock(tokenizer, *a, **k)
+        if hasattr(tokenizer, "model_class"):
+            options |= stock(tokenizer.model_class.instance, *a, **k)
+        return options
+
+    wrap(_CHAT_OPTIONS.replace(":", "."), resolve)
+
+
+def kimi_k3_renderer() -> type:
+    return part(_KIMI_K3, "config", "tokenizer")
+
+
+def media_placeholder(model: Any, modality: str, number: int) -> str | None:
+    """What vLLM writes into a message's text for a request's `number`th image, video or sound."""
+    return part(_MODEL_CLASS, "model_config")(model).get_placeholder_str(modality, number)
+
+
+def with_video_prompts(model: Any, text: str, prompt: Any) -> str:
+    """`text` with Kimi's video placeholders filled in, as vLLM has done to that of `prompt`."""
+    return part(_VIDEO_PROMPTS)(text, prompt["multi_modal_data"], model.hf_config.video_placeholder)
+
+
+def compile_xgrammar_through(tokenizer_class: type, compilers_class: Any) -> None:
+    """Has `compilers_class(tokenizer, width).choose` pick the compiler of such a tokenizer.
+
+    vLLM's own hook gives one vocabulary to every grammar, and 0.35 lacks it.
+    """
+    is_lark = part(_OUTLINES).grammar_is_likely_lark
+
+    def compile_grammar(
+        stock: Any, self: Any, request_type: Any, grammar_spec: str, stop_token_ids: Any = None
+    ) -> Any:
+        if isinstance(self.tokenizer, tokenizer_class):
+            kind = request_type.name.lower().replace("_", " ")
+            kind = "lark" if kind == "grammar" and is_lark(grammar_spec) else kind
+            if not hasattr(self, "tokendock_compilers"):
+                self.tokendock_compilers = compilers_class(self.tokenizer, self.vocab_size)
+            chosen = self.tokendock_compilers.choose(kind, grammar_spec, stop_token_ids or ())
+            self = copy.copy(self)  # Other threads compile other grammars meanwhile.
+            self.compiler, grammar_spec = chosen
+            self.full_vocab_compiler = self.compiler
+        return stock(self, request_type, grammar_spec, stop_token_ids)
+
+    wrap(f"{_XGRAMMAR}.compile_grammar", compile_grammar)
+
+
+def xgrammar_compiler(tokenizer_info: Any) -> Any:
+    return part(_XGRAMMAR)._create_compiler(tokenizer_info)
+
+
+def build_guidance_through(tokenizer_class: type, build: Callable[[Any, int], Any]) -> None:
+    """Has `build(tokenizer, width)` make such a tokenizer's counterpart in llguidance."""
+
+    def build_ll_tokenizer(stock: Any, tokenizer: Any, vocab_size: int) -> Any:
+        return (build if isinstance(tokenizer, tokenizer_class) else stock)(tokenizer, vocab_size)
+
+    wrap(f"{_GUIDANCE}._build_ll_tokenizer", build_ll_tokenizer)
 
 
 def embeddings_placeholder() -> str:

@@ -1,14 +1,12 @@
-"""The frontend's side of every mode: chat, stop tokens and streaming."""
+"""The frontend's side of every mode: stop tokens and streaming."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Any
 
 from vllm import SamplingParams
 from vllm.config import VllmConfig
 from vllm.exceptions import VLLMValidationError
-from vllm.renderers.hf import HfRenderer
-from vllm.renderers.params import ChatParams, TokenizeParams
+from vllm.renderers import BaseRenderer
 
 from tokendock.dart.options import dart_keys
 from tokendock.engines.vllm import internals
@@ -22,8 +20,6 @@ Rendered = tuple[list[Any], Any]
 
 OWN_REPLY = "tokendock_own_reply"
 """In a request's `extra_args`: its reply is a text of its own, and does not continue the prompt."""
-_CHAT = "tokendock_chat"
-"""In a rendered prompt: the messages and options that it was rendered from."""
 
 
 def decoder_for(tokenizer: BaseTokenizer, request: Any) -> StreamDecoder:
@@ -33,11 +29,8 @@ def decoder_for(tokenizer: BaseTokenizer, request: Any) -> StreamDecoder:
     return tokenizer.decoder_after(prompt, skip_special_tokens=params.skip_special_tokens)
 
 
-class Renderer(HfRenderer):
-    """vLLM renders a chat to text, and would then encode that as it does any prompt.
-
-    The text does not show which special tokens a user typed, so the ids come from the messages.
-    """
+class Renderer(BaseRenderer):
+    """Comes before one of vLLM's own renderers, which makes the chats."""
 
     def __init__(self, config: VllmConfig, tokenizer: Any) -> None:
         internals.check()
@@ -71,42 +64,3 @@ class Renderer(HfRenderer):
 
     async def process_for_engine_async(self, prompt: Any, *a: Any, **k: Any) -> Any:
         return self.finish_prompt(prompt, await super().process_for_engine_async(prompt, *a, **k))
-
-    def render_messages(self, messages: list[Any], params: ChatParams) -> Rendered:
-        return _with_chat(params, *super().render_messages(messages, params))
-
-    async def render_messages_async(self, messages: list[Any], params: ChatParams) -> Rendered:
-        return _with_chat(params, *await super().render_messages_async(messages, params))
-
-    def tokenize_prompt(self, prompt: Any, params: TokenizeParams) -> Any:
-        if _CHAT in prompt:
-            prompt = self._with_chat_ids(prompt, params)
-        return super().tokenize_prompt(prompt, params)
-
-    async def tokenize_prompt_async(self, prompt: Any, params: TokenizeParams) -> Any:
-        if _CHAT in prompt:
-            prompt = await asyncio.to_thread(self._with_chat_ids, prompt, params)
-        return await super().tokenize_prompt_async(prompt, params)
-
-    def _with_chat_ids(self, rendered: dict[str, Any], params: TokenizeParams) -> dict[str, Any]:
-        tokenizer, prompt = self.get_tokenizer(), dict(rendered)
-        conversation, options = prompt.pop(_CHAT)
-        params.apply_pre_tokenization(tokenizer, dict(prompt))  # Refuses a text that cannot fit.
-        options = options | {"tokenize": True, "return_dict": True}
-        if params.return_token_offsets:
-            options["tokenizer_kwargs"] = {"return_offsets_mapping": True}
-        found = internals.apply_chat_template(self.model_config, tokenizer, conversation, **options)
-        prefix, suffix = [], []
-        if params.add_special_tokens:
-            prefix, suffix = tokenizer.frame.prefix, tokenizer.frame.suffix
-        prompt["prompt_token_ids"] = [*prefix, *found["input_ids"], *suffix]
-        if params.return_token_offsets:
-            before, after = [(0, 0)] * len(prefix), [(0, 0)] * len(suffix)
-            prompt["prompt_token_offsets"] = [*before, *found["offset_mapping"], *after]
-        return prompt
-
-
-def _with_chat(params: ChatParams, conversation: list[Any], prompt: Any) -> Rendered:
-    if "prompt_token_ids" not in prompt:
-        prompt = prompt | {_CHAT: (conversation, params.get_apply_chat_template_kwargs())}
-    return conversation, prompt

@@ -1,4 +1,4 @@
-"""Models whose tokenizer lives in code. A known class has a record, and others are refused."""
+"""Models whose tokenizer lives in code. A known class has a record, and others must run."""
 
 import shlex
 from collections.abc import Mapping
@@ -16,9 +16,11 @@ from tokendock.formats.config import (
     read_config,
 )
 from tokendock.formats.families.fingerprint import fingerprint
+from tokendock.formats.families.kimi import CHAT_FORMATS
 from tokendock.formats.families.records import FAMILIES, STOCK_FAMILIES, Family
 from tokendock.formats.files import ModelFiles
 from tokendock.formats.vocabulary import BACKEND_FILE
+from tokendock.tokenizer.chat_formats import ChatFormat, SortedTools
 
 # With these a config says all that a class's code would.
 _STATED_KEYS = {
@@ -29,29 +31,51 @@ _STATED_KEYS = {
 _GENERIC_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend")
 
 
-def identify(files: ModelFiles, config: TokenizerConfig) -> Family | None:
-    """The family whose code, in a revision that we know, is the code that the model asks for."""
-    asked = {(name.rpartition(".")[2], _digest(files, name)) for name in config.remote_classes()}
+class UnknownCodeError(LoadError):
+    """Only the model's own class knows its ids."""
+
+
+def identify(
+    files: ModelFiles, config: TokenizerConfig, *, without_chats: bool = False
+) -> Family | None:
+    """The family whose code, in a revision that we know, is the code that the model asks for.
+
+    `without_chats` asks only that it encode text with the same code.
+    """
+    asked = {
+        (name.rpartition(".")[2], _digest(files, name, without_chats))
+        for name in config.remote_classes()
+    }
     for family in FAMILIES:
-        if asked and all(digest in family.classes.get(name, ()) for name, digest in asked):
+        known = family.encoders if without_chats else family.classes
+        if asked and all(digest in known.get(name, ()) for name, digest in asked):
             return family
     return None
 
 
-def _source(files: ModelFiles, reference: str) -> tuple[ModelFiles, str]:
-    """Where the code of `module.Class`, or of `hub/id--module.Class`, is."""
+def _digest(files: ModelFiles, reference: str, without_chats: bool = False) -> str | None:
+    """Of the code of `module.Class`, or of `hub/id--module.Class`."""
     repository, _, name = reference.rpartition("--")
-    file = f"{name.rpartition('.')[0]}.py"
-    return files.of_other_model(repository) if repository and file not in files else files, file
-
-
-def _digest(files: ModelFiles, reference: str) -> str | None:
+    module = name.rpartition(".")[0]
+    holder = files.of_other_model(repository) if repository else files
+    if repository and f"{module}.py" in files:
+        holder = files
     try:
-        holder, file = _source(files, reference)
-        is_there = file in holder
+        if f"{module}.py" not in holder:
+            return None
     except LoadError:  # The other model is out of reach.
         return None
-    return fingerprint(holder.read_text(file)) if is_there else None
+
+    def read(module: str) -> str | None:
+        return holder.read_text(f"{module}.py") if f"{module}.py" in holder else None
+
+    return fingerprint(module, read, without_chats=without_chats) or "unreadable"
+
+
+def chat_format(config: TokenizerConfig) -> ChatFormat:
+    if config.chat_format:
+        return CHAT_FORMATS[config.chat_format]
+    return SortedTools() if config.sort_tools else ChatFormat()
 
 
 def stock_class(config: TokenizerConfig) -> str | None:
@@ -67,25 +91,32 @@ def needs_stock_code(files: ModelFiles, config: TokenizerConfig) -> bool:
     return not is_plain and BACKEND_FILE not in files
 
 
-def needs_convert(files: ModelFiles, config: TokenizerConfig, other_way: str = "") -> LoadError:
+def convert_command(files: ModelFiles) -> str:
+    return f"tokendock convert {shlex.quote(files.source)} OUT --trust-remote-code"
+
+
+def unknown_code(
+    files: ModelFiles, config: TokenizerConfig, other_way: str = "", problem: str = ""
+) -> UnknownCodeError:
     name = next(iter(config.remote_classes()), config.tokenizer_class)
-    return files.error(
+    problem = problem or "whose code is absent, edited or new to tokendock"
+    error = files.error(
         CONFIG_FILE,
-        f"the tokenizer is the class {name}, whose code is absent, edited or new to tokendock, so "
-        f"its ids cannot be known from the files. If you trust that code, run `tokendock convert "
-        f"{shlex.quote(files.source)} OUT --trust-remote-code` once, and use OUT as the tokenizer."
-        + other_way,
+        f"the tokenizer is the class {name}, {problem}, so its ids cannot be known from the files. "
+        f"If you trust that code, add --trust-remote-code to run it. Or run "
+        f"`{convert_command(files)}` once, and use OUT as the tokenizer.{other_way}",
     )
+    return UnknownCodeError(*error.args)
 
 
 def resolve(
-    files: ModelFiles, mode: str, overrides: Mapping[str, Any]
+    files: ModelFiles, mode: str, overrides: Mapping[str, Any], without_chats: bool = False
 ) -> tuple[ModelFiles, TokenizerConfig]:
     """The files that count, and a config that also says what the model's class does."""
     config = read_config(files)
     if "auto_map" in overrides:
         config = config.updated(files, {"auto_map": overrides["auto_map"]})
-    family = identify(files, config)
+    family = identify(files, config, without_chats=without_chats)
     if family and family.mode != mode:
         raise LoadError(f"{files.source} is a {family.name}. Use the {family.mode} mode.")
     if mode == "sentencepiece" and BACKEND_FILE not in files:
@@ -97,7 +128,7 @@ def resolve(
 
     for key in family.unknown_options:
         if getattr(config, key, None):
-            raise needs_convert(files, config, f" No record covers {key}, which the config sets.")
+            raise unknown_code(files, config, f" No record covers {key}, which the config sets.")
     config = config.with_defaults(files, family.defaults)
     recorded = family.record(config)
     # A key that only tokendock reads is there because a user put it there.
@@ -116,7 +147,10 @@ def _refuse_unknown_code(files: ModelFiles, config: TokenizerConfig, mode: str) 
         unstated = [key for key in _STATED_KEYS[mode] if key not in config.model_fields_set]
         if unstated and (config.remote_classes() or not is_known):
             other_way = f" Or state what the class does in the config: {', '.join(unstated)}."
-            raise needs_convert(files, config, other_way)
+            raise unknown_code(files, config, other_way)
     elif mode != "dart" and any(_digest(files, name) for name in config.remote_classes()):
         other_way = f" If it gives the same ids as the {mode} mode, remove auto_map instead."
-        raise needs_convert(files, config, other_way)
+        if mode == "mitre":  # MITRE's model needs our framing, so its class never runs.
+            problem = f"MITRE's class is edited, or new to tokendock.{other_way}"
+            raise files.error(CONFIG_FILE, problem.removesuffix(" instead.") + ".")
+        raise unknown_code(files, config, other_way)

@@ -1,146 +1,164 @@
-"""A digest of what a tokenizer's source does, made without running it.
+"""A digest of a tokenizer's source and of every module that it imports, made without running it.
 
-Two files get the same digest if they differ only in ways that cannot change an id: comments,
-docstrings, layout, annotations, imports of well-known libraries, logging, the names of local
-variables, padding and saving, and public helpers that nothing calls.
+It ignores only what cannot change an id: comments, docstrings, layout, the annotations of
+functions, the order of the opening imports, and those of them that nothing uses.
 """
 
 import ast
 import hashlib
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any
-
-from transformers import PreTrainedTokenizer, PreTrainedTokenizerFast
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 MAX_SOURCE_CHARACTERS = 2**20
+_MAX_MODULES = 16
 
+# Importing one of these changes nothing else.
 _LIBRARIES = sys.stdlib_module_names | {
-    *("transformers", "tokenizers", "tiktoken", "sentencepiece", "torch", "numpy", "regex"),
-    *("jsonschema", "datamodel_code_generator", "typing_extensions"),
+    *("transformers", "tokenizers", "tiktoken", "sentencepiece", "torch", "numpy", "regex")
 }
-_NO_BEARING_ON_IDS = frozenset(
-    {"_pad", "save_vocabulary", "get_special_tokens_mask", "create_token_type_ids_from_sequences"}
-    | {"can_save_slow_tokenizer", "__getstate__", "__setstate__", "__repr__"}
-)
-# What a chat calls, and what only some versions of transformers call.
-_CALLED_FROM_OUTSIDE = frozenset(
-    {"build_chat_input", "build_prompt", "build_inputs_with_special_tokens", "prepare_for_model"}
-    | {"encode_plus", "batch_encode_plus", "prepare_for_tokenization", "clean_up_tokenization"}
-    | {"update_post_processor", "default_chat_template", "truncate_sequences"}
-    | {
-        f"{role}_token{ending}"
-        for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
-        for ending in ("", "_id")
-    }
-    | {"all_special_tokens", "all_special_ids", "all_special_tokens_extended"}
-    | {"additional_special_tokens", "sanitize_special_tokens"}
-)
-_IGNORED_FIELDS = ("annotation", "returns", "type_comment", "type_params", "kind", "ctx")
-_EFFECTS = (ast.Call, ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_IGNORED_FIELDS = ("type_comment", "kind", "ctx")
+
+Read = Callable[[str], str | None]
+"""Gives the source of a module in the model's folder, or None if the folder has no such module."""
 
 
-@lru_cache(4)  # A load asks as it picks the mode, and again as that mode reads the files.
-def fingerprint(source: str) -> str | None:
-    """None if `source` is too long, or is not Python."""
+class _Module(NamedTuple):
+    digest: str
+    imported: tuple[str, ...]
+    """A name that starts with a dot must be in the model's folder."""
+
+
+def fingerprint(name: str, read: Read, *, without_chats: bool = False) -> str | None:
+    """None if a module is absent, too long or not Python.
+
+    `without_chats` leaves out `apply_chat_template`, and all that nothing else uses.
+    """
+    digests: dict[str, str] = {}
+    wanted = [f".{name}"]
+    for reference in wanted:
+        module = reference.removeprefix(".")
+        if module in digests or ((source := read(module)) is None and module == reference):
+            continue
+        found = source is not None and _module(source, without_chats and module == name)
+        if not found or len(digests) == _MAX_MODULES:
+            return None
+        digests[module] = found.digest
+        wanted += found.imported
+    return _hashed(list(digests.values()))
+
+
+def _hashed(data: Any) -> str:
+    return hashlib.sha256(ascii(data).encode()).hexdigest()[:24]
+
+
+@lru_cache(8)  # A load asks as it picks the mode, and again as that mode reads the files.
+def _module(source: str, without_chats: bool) -> _Module | None:
     if len(source) > MAX_SOURCE_CHARACTERS:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):  # Such as for "\p" without an r.
-            tree = _Tidier().visit(ast.parse(source))
-        _drop_unused_functions(tree)
-        _number_locals(tree)
-        return hashlib.sha256(repr(_as_data(tree)).encode()).hexdigest()[:24]
+            body = _Tidier().visit(ast.parse(source)).body
+        body = _without_chats(body) if without_chats else body
+        opening = list(takewhile(_is_plain_import, body))
+        rest = body[len(opening) :]
+        used = _names_in(rest)
+        bindings = {
+            name: origin
+            for name, origin in _bindings(opening)
+            if name.partition(".")[0] in used
+            or (not without_chats and origin.partition(".")[0] not in _LIBRARIES)
+        }
+        later = (node for statement in rest for node in ast.walk(statement))
+        origins = {*bindings.values(), *(origin for _, origin in _bindings(later))}
+        digest = _hashed([sorted(bindings.items()), _as_data(rest)])
+        return _Module(digest, tuple(sorted(set(map(_module_of, origins)))))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 
 class _Tidier(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
-        match node.value:
-            case ast.Constant():
-                return None
-            case ast.Call(
-                func=ast.Attribute(value=ast.Name(id="logger" | "warnings")) | ast.Name(id="print")
-            ) if not any(isinstance(part, _EFFECTS) for part in list(ast.walk(node.value))[1:]):
-                return None
-        return node
-
-    def visit_Assign(self, node: ast.Assign) -> ast.AST | None:
-        makers = ("logging.get_logger", "logging.getLogger", "getLogger")
-        is_logger = ast.unparse(node) in [f"logger = {maker}(__name__)" for maker in makers]
-        return None if is_logger else node
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
-        return node.value and ast.Assign([node.target], node.value)
+        return None if isinstance(node.value, ast.Constant) else node
 
     def visit_Pass(self, node: ast.Pass) -> None:
         return None
 
-    def visit_If(self, node: ast.If) -> ast.AST | None:
-        never_runs = ast.unparse(node.test) in ("__name__ == '__main__'", "TYPE_CHECKING")
-        return None if never_runs and not node.orelse else self.generic_visit(node)
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        node.annotation = _if_it_acts(node.annotation)
+        return node
 
-    def visit_Import(self, node: ast.Import) -> ast.AST | None:
-        node.names = [
-            alias
-            for alias in node.names
-            if alias.asname or alias.name.partition(".")[0] not in _LIBRARIES
-        ]
-        return node if node.names else None
-
-    def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST | None:
-        if not node.level and str(node.module).partition(".")[0] in _LIBRARIES:
-            node.names = [alias for alias in node.names if alias.asname or alias.name == "*"]
-        return node if node.names else None
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.returns = _if_it_acts(node.returns)
+        # transformers 4.45 made many classes take this keyword, which they then ignore.
+        if node.name == "_pad" and "padding_side" not in _names_in(node.body):
+            _drop_option(node.args, "padding_side")
+        return self.generic_visit(node)
 
 
-def _functions(tree: ast.Module) -> Iterator[tuple[list[ast.stmt], ast.FunctionDef]]:
-    """The functions of the module and of its classes, each with the body that holds it."""
-    for body in [tree.body, *(node.body for node in tree.body if isinstance(node, ast.ClassDef))]:
-        yield from [(body, node) for node in body if isinstance(node, ast.FunctionDef)]
+def _if_it_acts(annotation: ast.expr | None) -> ast.expr | None:
+    parts = ast.walk(annotation) if annotation else ()
+    return annotation if any(isinstance(p, ast.Call | ast.NamedExpr) for p in parts) else None
 
 
-def _drop_unused_functions(tree: ast.Module) -> None:
-    inherited = {*dir(PreTrainedTokenizer), *dir(PreTrainedTokenizerFast), *_CALLED_FROM_OUTSIDE}
-    while True:
-        mentioned = {getattr(node, key, None) for node in ast.walk(tree) for key in ("id", "attr")}
-
-        def is_unused(function: ast.FunctionDef) -> bool:
-            name, decorators = function.name, set(map(ast.unparse, function.decorator_list))
-            if name in mentioned or not decorators <= {"property", "staticmethod", "classmethod"}:  # noqa: B023
-                return False
-            return name in _NO_BEARING_ON_IDS or not (name.startswith("_") or name in inherited)
-
-        unused = [(body, function) for body, function in _functions(tree) if is_unused(function)]
-        if not unused:
+def _drop_option(signature: ast.arguments, name: str) -> None:
+    for back in range(1, len(signature.defaults) + 1):
+        if signature.args[-back].arg == name and isinstance(
+            signature.defaults[-back], ast.Constant
+        ):
+            del signature.args[-back], signature.defaults[-back]
             return
-        for body, function in unused:
-            body.remove(function)
 
 
-def _number_locals(tree: ast.Module) -> None:
-    """Leaves alone a name that also means something else, since renaming could join the two."""
-    shared = {name.id for name in _module_level_names(tree)}
-    for _, function in _functions(tree):
-        nodes = list(ast.walk(function))
-        kept = shared | {node.arg for node in nodes if isinstance(node, ast.arg)}
-        kept |= {
-            name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names
-        }
-        names = [node for node in nodes if isinstance(node, ast.Name)]
-        stored = (name.id for name in names if isinstance(name.ctx, ast.Store))
-        numbers = {old: f"#{place}" for place, old in enumerate(dict.fromkeys(stored))}
-        for name in names:
-            name.id = name.id if name.id in kept else numbers.get(name.id, name.id)
+def _without_chats(body: list[ast.stmt]) -> list[ast.stmt]:
+    for node in body:
+        if isinstance(node, ast.ClassDef):
+            node.body = [m for m in node.body if getattr(m, "name", "") != "apply_chat_template"]
+    # What defines names and does nothing else is kept once something that is kept uses one.
+    kept = [node for node in body if _names_defined_by(node) is None]
+    while True:
+        used = _names_in(kept)
+        more = [n for n in body if n not in kept and used & (_names_defined_by(n) or set())]
+        if not more:
+            return [node for node in body if node in kept]
+        kept += more
 
 
-def _module_level_names(tree: ast.Module) -> Iterator[ast.Name]:
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign):
-            yield from (target for target in statement.targets if isinstance(target, ast.Name))
+def _names_defined_by(node: ast.stmt) -> set[str] | None:
+    if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+        return {node.name}
+    statements = [part for part in ast.walk(node) if isinstance(part, ast.stmt)]
+    if all(isinstance(each, ast.Try) or _is_plain_import(each) for each in statements):
+        return {name.partition(".")[0] for name, _ in _bindings(statements)}
+    return None
+
+
+def _is_plain_import(node: ast.AST) -> bool:
+    return isinstance(node, _IMPORTS) and node.names[0].name != "*"
+
+
+def _bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, str]]:
+    """Each name that the imports among `nodes` give, and the dotted name of what it stands for."""
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from ((alias.asname or alias.name, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from ((alias.asname or alias.name, package + alias.name) for alias in node.names)
+
+
+def _module_of(origin: str) -> str:
+    """`.helpers.clean` gives `.helpers`, and `os.path` gives `os`."""
+    name = origin.lstrip(".")
+    return origin.removesuffix(name) + name.partition(".")[0]
+
+
+def _names_in(nodes: Iterable[ast.AST]) -> set[str]:
+    return {part.id for node in nodes for part in ast.walk(node) if isinstance(part, ast.Name)}
 
 
 def _as_data(node: Any) -> Any:

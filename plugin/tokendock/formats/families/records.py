@@ -27,6 +27,8 @@ class Family:
     """The class's default arguments, which the config overrides."""
     unknown_options: tuple[str, ...] = ()
     """Arguments of the class that the record does not cover."""
+    encoders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The fingerprints without the chat code, for a class whose next revision will change that."""
 
 
 def template(name: str) -> str:
@@ -102,7 +104,9 @@ def _glm4(config: TokenizerConfig, chats_in_code: bool) -> Keys:
     }
 
 
-def _kimi(config: TokenizerConfig, sort_tools: bool) -> Keys:
+def _kimi(config: TokenizerConfig, is_k2: bool, **chats: Any) -> Keys:
+    """K2 reserves two ids more than its model has, and finds fewer tokens before it cuts a text."""
+    early = config.named_specials() if is_k2 else [*config.named_specials(), *_declared(config)]
     upper, lower = (
         rf"[{letters}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]"
         for letters in (r"\p{Lu}\p{Lt}", r"\p{Ll}")
@@ -114,12 +118,12 @@ def _kimi(config: TokenizerConfig, sort_tools: bool) -> Keys:
         **_UNFRAMED,
         "vocab_file": "tiktoken.model",
         "pat_str": rf"[\p{{Han}}]+|{words}|{rest}",
-        "appended_tokens": ["<|reserved_token_{id}|>"] * 258,
-        "token_matching": {"*": "late"} | dict.fromkeys(config.named_specials(), "early"),
+        "appended_tokens": ["<|reserved_token_{id}|>"] * (258 if is_k2 else 256),
+        "token_matching": {"*": "late"} | dict.fromkeys(early, "early"),
         "max_run": 25_000,
         "max_chunk": 400_000,
-        "stop_tokens": _present(config, "<|im_end|>"),
-        "sort_tools": sort_tools,
+        "stop_tokens": _present(config, "<|im_end|>", "<|end_of_msg|>"),
+        **chats,
     }
 
 
@@ -161,14 +165,31 @@ def _t5(config: TokenizerConfig) -> Keys:
     return _stock(config) | {"appended_tokens": [f"<extra_id_{i}>" for i in reversed(sentinels)]}
 
 
+def _kimi_family(
+    name: str,
+    classes: tuple[str, ...],
+    encoders: tuple[str, ...],
+    is_k2: bool = False,
+    **chats: Any,
+) -> Family:
+    return Family(
+        f"Kimi {name}",
+        "tiktoken",
+        {"TikTokenTokenizer": classes},
+        partial(_kimi, is_k2=is_k2, **chats),
+        {"bos_token": "[BOS]", "eos_token": "[EOS]"},
+        encoders={"TikTokenTokenizer": encoders},
+    )
+
+
 _LEFT = {"padding_side": "left"}
-_KIMI_ROLES = {"bos_token": "[BOS]", "eos_token": "[EOS]"}
+_K2 = ("bfea5f49d18377ad5f4f8485", "e79a1b50ccf8b2b36393b6ad", "47813c50aece46a53b317d98")
 
 FAMILIES = [
     Family(
         "ChatGLM2",
         "sentencepiece",
-        {"ChatGLMTokenizer": ("c7300fb6f508930b4a6cdfdf",)},
+        {"ChatGLMTokenizer": ("6df7e3ca307924dd9c101d74", "e1e0939570328eddd5573763")},
         _chatglm2,
         _LEFT,
     ),
@@ -177,9 +198,13 @@ FAMILIES = [
         "sentencepiece",
         {
             "ChatGLMTokenizer": (
-                "17f93b35759b41f8ae06dbe4",
-                "b2a37b85ce4698261fdfcc63",
-                "21409efaa2368a4757f05b1c",
+                "2bdd0f33a3f77ccfe27bdbc9",
+                "a2851e5149d704877f369d3f",
+                "05204cb0e13a5a360385b308",
+                "0d94eb1959ffd1600ec1cfa0",
+                "9a44e4e9f0f00474085631a1",
+                "04ff92a0cab2d95f91504fa8",
+                "a3a3ff421f623f9a88e803cd",
             )
         },
         _chatglm3,
@@ -189,34 +214,39 @@ FAMILIES = [
     Family(
         "GLM-4",
         "tiktoken",
-        {"ChatGLM4Tokenizer": ("c5cb437d14d6a71f3b3eaa68",)},
+        {"ChatGLM4Tokenizer": ("893bc4015e0337024d710601",)},
         partial(_glm4, chats_in_code=True),
         _LEFT,
     ),
     Family(
         "GLM-4",
         "tiktoken",
-        {"ChatGLM4Tokenizer": ("5ffd98c76e9ccf1de348ce13",)},
+        {"ChatGLM4Tokenizer": ("f487670a14afeb1d2dc6e1f0",)},
         partial(_glm4, chats_in_code=False),
     ),
-    Family(
-        "Kimi",
-        "tiktoken",
-        {"TikTokenTokenizer": ("fa14d251a4f3070d9d3addd5",)},
-        partial(_kimi, sort_tools=False),
-        _KIMI_ROLES,
+    _kimi_family("K2", _K2, _K2, is_k2=True),
+    _kimi_family(
+        "K2 0905",
+        ("e5c0537085067d50c3fae43f",),
+        ("9ff331ffc8c6f323fa19270f",),
+        is_k2=True,
+        sort_tools=True,
     ),
-    Family(
-        "Kimi",
-        "tiktoken",
-        {"TikTokenTokenizer": ("eec2a5f2a235e6ded6a0a1fd",)},
-        partial(_kimi, sort_tools=True),
-        _KIMI_ROLES,
+    _kimi_family("K2.5", ("20c102b6c32c46bed91db1f3",), (), chat_format="kimi-k2.5"),
+    _kimi_family(
+        "K2.6",
+        ("e6d794cb84440246f2e20571",),
+        ("e2fb8c6623bf6a71c054bdc4",),
+        chat_format="kimi-k2.6",
+    ),
+    _kimi_family("K3", ("31f0ac9d8911f230939f4fda",), (), chat_format="kimi-k3-july"),
+    _kimi_family(
+        "K3", ("d0eebea3cd545a5202abd76c",), ("cca1fcbba80ae8326f82ef81",), chat_format="kimi-k3"
     ),
     Family(
         "Hunyuan",
         "tiktoken",
-        {"HYTokenizer": ("4377a817c35e986d798be804",)},
+        {"HYTokenizer": ("f11eefba247dd05387351bd4",)},
         _hunyuan,
         unknown_options=("extra_vocab_file",),
     ),
@@ -224,8 +254,8 @@ FAMILIES = [
         "InternLM2",
         "sentencepiece",
         {
-            "InternLM2Tokenizer": ("4dec243f88237f8a2e299b0a",),
-            "InternLM2TokenizerFast": ("db3c54bab61e236804b1e80e",),
+            "InternLM2Tokenizer": ("ae2a09a2b5dcde398f7e2c65",),
+            "InternLM2TokenizerFast": ("56deb953fb46d0b1101a0e6d", "bb2fd6ee0a777ebac3e5b9fa"),
         },
         _internlm2,
         _LLAMA_ROLES | {"pad_token": "</s>"},
@@ -233,26 +263,26 @@ FAMILIES = [
     Family(
         "InternLM3",
         "sentencepiece",
-        {"InternLM3Tokenizer": ("645445e53e893c1ee506038d",)},
+        {"InternLM3Tokenizer": ("c10d6a88c49be307b031bb94",)},
         _internlm3,
         _LLAMA_ROLES,
     ),
     Family(
         "MiniCPM3",
         "sentencepiece",
-        {"MiniCPMTokenizer": ("cf5750342bef26e274be4e87",)},
+        {"MiniCPMTokenizer": ("72e6562fc1f09ee3732d96aa",)},
         partial(_minicpm, trims_messages=True),
         _LLAMA_ROLES | _LEFT,
     ),
     Family(
         "MiniCPM-V 4",
         "sentencepiece",
-        {"MiniCPMVTokenizerFast": ("65effe593a4477883520194b",)},
+        {"MiniCPMVTokenizerFast": ("f0eca40a700ae75bf636c11c",)},
         partial(_minicpm, trims_messages=False),
         _LLAMA_ROLES | _LEFT,
     ),
-    Family("MITRE", "mitre", {"MitreTokenizer": ("0344b9385e9d6c1c403c2f95",)}),
-    Family("Logos", "logos", {"LogosTokenizer": ("1f475541e5b08dbcde853534",)}),
+    Family("MITRE", "mitre", {"MitreTokenizer": ("d251618be225bef30d53a3a4",)}),
+    Family("Logos", "logos", {"LogosTokenizer": ("8c175fd6c308cd0fbf24b4da",)}),
 ]
 
 # transformers' own classes that do nothing to a sentencepiece model but frame the text.

@@ -4,12 +4,13 @@ import base64
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from tokendock.errors import LoadError
-from tokendock.formats.config import FORMAT_VERSION, MAX_TOKEN_ID
+from tokendock.formats.config import CONFIG_FILE, FORMAT_VERSION, MAX_TOKEN_ID
 from tokendock.formats.learning.witness import Witness
 from tokendock.formats.sentencepiece.codec import ModelProto, Piece
 from tokendock.formats.vocabulary import BACKEND_FILE
@@ -31,6 +32,15 @@ class Draft:
     plain_ids: set[int] = field(default_factory=set)
     markers: dict[int, str] = field(default_factory=dict)
     """The special tokens of the vocabulary itself."""
+
+
+def write_folder(folder: Path, contents: dict[str, Any]) -> None:
+    """`contents` has config keys, and files by name as bytes."""
+    files = {name: data for name, data in contents.items() if isinstance(data, bytes)}
+    config = {key: value for key, value in contents.items() if key not in files}
+    files[CONFIG_FILE] = (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
 
 
 def first_draft(witness: Witness) -> Draft:

@@ -1,15 +1,13 @@
 """Improves a draft, one setting at a time, until it answers as the class does."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from tokendock.errors import LoadError
-from tokendock.formats.config import CONFIG_FILE
 from tokendock.formats.learning import chat_templates
-from tokendock.formats.learning.draft import PIECES_FILE, STOCK_CLASS, first_draft
+from tokendock.formats.learning.draft import PIECES_FILE, STOCK_CLASS, first_draft, write_folder
 from tokendock.formats.learning.proof import Answers, Exam, first_difference, framed_ids
 from tokendock.formats.learning.witness import Witness
 from tokendock.formats.modes import load_files
@@ -49,12 +47,7 @@ class _Learner:
         self.exam = Exam(witness, self.tokenizer)
 
     def _load(self, changes: Changes) -> Any:
-        whole = self._kept | changes
-        files = {name: data for name, data in whole.items() if isinstance(data, bytes)}
-        config = {key: value for key, value in whole.items() if key not in files}
-        files[CONFIG_FILE] = (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode()
-        for name, data in files.items():
-            (self._folder / name).write_bytes(data)
+        write_folder(self._folder, self._kept | changes)
         return load_files(self._folder)
 
     def keep(self, changes: Changes) -> Any:

@@ -43,7 +43,7 @@ def _bare_ids(tokenizer: Any, text: str) -> Ids:
 
 def chat_ids(tokenizer: Any, chat: dict[str, Any]) -> Ids | None:
     try:
-        return tokenizer.apply_chat_template(**chat, return_dict=False)
+        return tokenizer.apply_chat_template(**chat, tokenize=True, return_dict=False)
     except (TemplateError, ValueError, TypeError):
         return None
 
@@ -94,7 +94,8 @@ class Exam:
         texts = [text for text, _ in self.texts.known if isinstance(text, str)]
         if len(texts) < len(corpus.SENTENCES):
             raise DifferenceError("The class refuses nearly every text, so nothing can be proved.")
-        _prove_bare(self.witness, tokenizer, texts[:_DECODED_TEXTS], decoding=True)
+        _prove_bare(self.witness, tokenizer, texts[:_DECODED_TEXTS])
+        prove_decoding(self.witness, tokenizer, texts[:_DECODED_TEXTS])
         if missed := self.missed_chats(tokenizer):
             chat = min(missed, key=lambda chat: len(str(chat)))
             [theirs] = self.witness.chat([chat])
@@ -106,16 +107,20 @@ class Exam:
 def prove_plain_texts(witness: Witness, tokenizer: Any) -> str:
     """For a format that frames, marks and chats in its own way. It raises as `Exam.prove` does."""
     texts = corpus.plain_texts()
-    _prove_bare(witness, tokenizer, texts, decoding=False)
+    _prove_bare(witness, tokenizer, texts)
     return f"{len(texts):,} texts with no special tokens"
 
 
-def _prove_bare(witness: Witness, tokenizer: Any, texts: list[str], decoding: bool) -> None:
+def _prove_bare(witness: Witness, tokenizer: Any, texts: list[str]) -> None:
     answers = Answers(texts, witness.encode(texts, False))
     if missed := answers.missed_by(lambda text: _bare_ids(tokenizer, text)):
         raise _text_difference(witness, tokenizer, min(missed, key=len), framed=False)
-    # Classes add and drop spaces as they decode, so only a text that comes back whole binds us.
-    known = sorted(answers.known, key=lambda pair: len(pair[0])) if decoding else []
+
+
+def prove_decoding(witness: Witness, tokenizer: Any, texts: list[str]) -> None:
+    """Classes add and drop spaces as they decode, so only a text that comes back whole binds us."""
+    answers = Answers(texts, witness.encode(texts, False))
+    known = sorted(answers.known, key=lambda pair: len(pair[0]))
     decoded = witness.decode([ids for _, ids in known])
     for (text, ids), theirs in zip(known, decoded, strict=True):
         if theirs == text and (ours := tokenizer.decode(ids)).strip() != text.strip():

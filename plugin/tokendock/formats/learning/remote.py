@@ -15,7 +15,7 @@ from typing import Any, cast
 from tokendock.errors import LoadError
 from tokendock.formats.learning import witness
 
-_OLD_PYTHON = (
+OLD_PYTHON = (
     "Many classes need transformers 4. Make an interpreter for them with\n\n"
     "  python3 -m venv transformers4 && transformers4/bin/pip install transformers==4.44.2 "
     "jinja2 protobuf sentencepiece tiktoken blobfile torch\n\n"
@@ -40,7 +40,7 @@ class _RemoteWitness:
         lines = self._log.read_text("utf-8", "replace").strip().splitlines()
         cause = lines[-1][:500] if lines else f"it ended with the status {status}"
         python = self._process.args[0]  # type: ignore[index]
-        raise LoadError(f"The model's class does not run under {python!s}: {cause}\n{_OLD_PYTHON}")
+        raise LoadError(f"The model's class does not run under {python!s}: {cause}\n{OLD_PYTHON}")
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def run_class(model: str, revision: str | None, python: str | None) -> Iterator[
     """Runs the model's code, with all of this user's rights."""
     interpreter = shutil.which(os.path.expanduser(python)) if python else sys.executable  # noqa: PTH111
     if interpreter is None:
-        raise LoadError(f"--python {python} is not a program. {_OLD_PYTHON}")
+        raise LoadError(f"--python {python} is not a program. {OLD_PYTHON}")
     folder = Path(model).expanduser()
     source = str(folder.resolve()) if folder.is_dir() else model
     command = [interpreter, witness.__file__, source, *([revision] if revision else [])]

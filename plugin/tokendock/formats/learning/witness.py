@@ -17,6 +17,7 @@ from typing import Any
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _FLAGS = ("special", "lstrip", "rstrip", "single_word")
 _SEARCH_DEPTH = 3
+_HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_download", "subfolder")
 
 
 def _or_none(question: Callable[..., Any], *arguments: Any) -> Any:
@@ -29,7 +30,7 @@ def _or_none(question: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
-def _as_ids(result: Any) -> list[int]:
+def as_ids(result: Any) -> list[int]:
     ids = result["input_ids"] if hasattr(result, "keys") else result
     ids = ids.tolist() if hasattr(ids, "tolist") else ids
     return [int(each) for each in (ids[0] if ids and isinstance(ids[0], list) else ids)]
@@ -103,9 +104,9 @@ class Witness:
     def encode_one(self, text: Any, framed: bool) -> list[int]:
         tokenizer, texts = self._tokenizer, [text] if isinstance(text, str) else text
         if self._takes_calls:  # As engines do.
-            return _as_ids(tokenizer(*texts, add_special_tokens=framed))
+            return as_ids(tokenizer(*texts, add_special_tokens=framed))
         rows = [tokenizer.convert_tokens_to_ids(tokenizer.tokenize(each)) for each in texts]
-        return _as_ids(tokenizer.build_inputs_with_special_tokens(*rows) if framed else rows[0])
+        return as_ids(tokenizer.build_inputs_with_special_tokens(*rows) if framed else rows[0])
 
     def decode(self, rows: list[list[int]]) -> list[str | None]:
         return [_or_none(self._tokenizer.decode, ids) for ids in rows]
@@ -117,58 +118,63 @@ class Witness:
     def _chat(self, chat: dict[str, Any]) -> list[int] | None:
         tokenizer = self._tokenizer
         if not hasattr(tokenizer, "build_chat_input") and not hasattr(tokenizer, "build_prompt"):
-            return _as_ids(tokenizer.apply_chat_template(tokenize=True, **chat))
+            return as_ids(tokenizer.apply_chat_template(tokenize=True, **chat))
         # These are what such a model's own `chat` calls.
         *history, last = chat["conversation"]
         if last["role"] != "user" or not chat["add_generation_prompt"] or chat.get("tools"):
             return None
         if hasattr(tokenizer, "build_chat_input"):
-            return _as_ids(tokenizer.build_chat_input(last["content"], history=history))
+            return as_ids(tokenizer.build_chat_input(last["content"], history=history))
         if [each["role"] for each in history] != ["user", "assistant"] * (len(history) // 2):
             return None
         texts = [each["content"] for each in history]
         rounds = [tuple(texts[start : start + 2]) for start in range(0, len(texts), 2)]
-        return _as_ids(tokenizer(tokenizer.build_prompt(last["content"], history=rounds)))
+        return as_ids(tokenizer(tokenizer.build_prompt(last["content"], history=rounds)))
 
 
-def _load(model: str, revision: str | None) -> Any:
+def load_class(model: str, **options: Any) -> Any:
+    """Runs the model's code. `options` are those of `from_pretrained`."""
+    from transformers.utils import cached_file
+
+    hub = {key: options[key] for key in _HUB_OPTIONS if key in options}
+    tokenizer = _instance(model, hub, options)
+    # Before 4.47 transformers did not read this file.
+    path = _or_none(lambda: cached_file(model, "chat_template.jinja", **hub))
+    if path and "chat_template" not in options:
+        tokenizer.chat_template = Path(path).read_text("utf-8-sig")
+    return tokenizer
+
+
+def _instance(model: str, hub: dict[str, Any], options: dict[str, Any]) -> Any:
     from transformers import AutoTokenizer
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
     from transformers.models.auto.tokenization_auto import get_tokenizer_config
-    from transformers.utils import has_file
+    from transformers.utils import cached_file
 
-    asked = get_tokenizer_config(model, revision=revision).get("auto_map") or {}
+    options = {**options, "trust_remote_code": True}
+    asked = get_tokenizer_config(model, **hub).get("auto_map") or {}
     names = asked.get("AutoTokenizer") if isinstance(asked, dict) else asked
     # The slow class comes first. The model was trained with it, and the fast one is a conversion.
     if name := next(filter(None, [names] if isinstance(names, str) else names or ()), None):
-        cls = get_class_from_dynamic_module(name, model, revision=revision)
+        code_revision = options.pop("code_revision", None)
+        cls = get_class_from_dynamic_module(name, model, code_revision=code_revision, **hub)
         try:
-            return cls.from_pretrained(model, revision=revision, trust_remote_code=True)
+            return cls.from_pretrained(model, **options)
         except AttributeError:
-            return _with_tokens_added_last(cls, model, revision)
-    fast = has_file(model, "tokenizer.json", revision=revision)
-    return AutoTokenizer.from_pretrained(
-        model, revision=revision, trust_remote_code=True, use_fast=fast
-    )
+            return _with_tokens_added_last(cls, model, options)
+    fast = _or_none(lambda: cached_file(model, "tokenizer.json", **hub)) is not None
+    return AutoTokenizer.from_pretrained(model, use_fast=fast, **options)
 
 
-def _with_tokens_added_last(cls: Any, model: str, revision: str | None) -> Any:
+def _with_tokens_added_last(cls: Any, model: str, options: dict[str, Any]) -> Any:
     """Since 4.34 transformers adds special tokens before an older class has read its vocabulary."""
     from unittest.mock import patch
 
     with patch.object(cls, "_add_tokens") as postponed:
-        tokenizer = cls.from_pretrained(model, revision=revision, trust_remote_code=True)
+        tokenizer = cls.from_pretrained(model, **options)
     for call in postponed.call_args_list:
         tokenizer._add_tokens(*call.args, **call.kwargs)
     return tokenizer
-
-
-def _template_file(model: str, revision: str | None) -> str | None:
-    """Before 4.47 transformers did not read this file."""
-    from transformers.utils import cached_file
-
-    path = _or_none(lambda: cached_file(model, "chat_template.jinja", revision=revision))
-    return Path(path).read_text("utf-8-sig") if path else None
 
 
 def _serve(model: str, revision: str | None = None) -> None:
@@ -176,10 +182,7 @@ def _serve(model: str, revision: str | None = None) -> None:
     questions, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    tokenizer = _load(model, revision)
-    if template := _template_file(model, revision):
-        tokenizer.chat_template = template
-    witness = Witness(tokenizer)
+    witness = Witness(load_class(model, revision=revision))
     witness.encode_one("Hello", True)  # A class that cannot encode fails here, with its own error.
     for line in questions:
         method, *given = json.loads(line)

@@ -63,29 +63,29 @@ class PieceCodec(Codec):
             names[token_id] = token
         return names
 
-    def _model(self, guarded: bool) -> ModelProto:
+    def _model(self, guarded: bool, guards_markers: bool = False) -> ModelProto:
         """`guarded` leaves no way from plain text to a special token or a replaced piece."""
         model = ModelProto.FromString(self._model_bytes)
         for token_id, token in self.added.items() if guarded else ():
             piece = model.pieces[token_id] if token_id < self._piece_count else Piece()
             is_text = piece.type in (Piece.NORMAL, Piece.USER_DEFINED)
-            if is_text and (token.special or token.content != piece.piece):
+            is_marker = guards_markers and token.content in self.bracketed
+            if is_text and (token.special or is_marker or token.content != piece.piece):
                 piece.type = Piece.CONTROL
         return model
 
     @cached_property
-    def _processors(self) -> dict[tuple[bool, bool], SentencePieceProcessor]:
+    def _processors(self) -> dict[tuple[bool, ...], SentencePieceProcessor]:
         return {}
 
     def processor(self, guarded: bool = False, spaced: bool = True) -> SentencePieceProcessor:
         """Without `spaced`, it puts no space before a text."""
-        guarded = guarded or self._replaces_pieces
-        if (guarded, spaced) not in self._processors:
-            model = self._model(guarded)
+        key = (guarded or self._replaces_pieces, guarded and bool(self.bracketed), spaced)
+        if key not in self._processors:
+            model = self._model(*key[:2])
             model.normalizer_spec.add_dummy_prefix &= spaced
-            built = SentencePieceProcessor(model_proto=model.SerializeToString())
-            self._processors[guarded, spaced] = built
-        return self._processors[guarded, spaced]
+            self._processors[key] = SentencePieceProcessor(model_proto=model.SerializeToString())
+        return self._processors[key]
 
     def warm_up(self) -> None:
         for guarded in (False, True):
@@ -164,9 +164,11 @@ class PieceCodec(Codec):
             return [token.token_id for token in self.locate_plain(text, is_first, guarded)]
         return self._processor_for(text, is_first, guarded).encode(text)
 
-    def encode_plain_batch(self, texts: list[str], guarded: bool) -> list[list[int]]:
-        if self._needs_translation:
-            return super().encode_plain_batch(texts, guarded)
+    def encode_plain_batch(
+        self, texts: list[str], is_first: bool, guarded: bool
+    ) -> list[list[int]]:
+        if self._needs_translation or not is_first:
+            return super().encode_plain_batch(texts, is_first, guarded)
         return self.processor(guarded).encode(texts)
 
     def locate_plain(self, text: str, is_first: bool, guarded: bool) -> Iterable[Located]:

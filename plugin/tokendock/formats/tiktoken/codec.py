@@ -108,10 +108,12 @@ class RankCodec(Codec):
         # Where its regex engine gives up, `encode` raises an error and `encode_ordinary` panics.
         return self._encoding.encode(text, disallowed_special=())
 
-    def encode_plain_batch(self, texts: list[str], guarded: bool) -> list[list[int]]:
+    def encode_plain_batch(
+        self, texts: list[str], is_first: bool, guarded: bool
+    ) -> list[list[int]]:
         joined = "".join(texts)
         if MISREAD in joined or not (accelerator := self._accelerator(len(joined))):
-            return super().encode_plain_batch(texts, guarded)
+            return super().encode_plain_batch(texts, is_first, guarded)
         return [row.ids for row in accelerator.encode_batch(texts)]
 
     def locate_plain(self, text: str, is_first: bool, guarded: bool) -> Iterator[Located]:

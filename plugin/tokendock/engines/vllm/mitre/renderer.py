@@ -9,13 +9,14 @@ from vllm.exceptions import VLLMValidationError
 
 from tokendock.engines.vllm.mitre.config import MODEL_TYPE
 from tokendock.engines.vllm.mitre.requests import check_engine, source_length
-from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Renderer
+from tokendock.engines.vllm.renderer import OWN_REPLY, Process
+from tokendock.engines.vllm.template_renderer import TemplateRenderer
 
 # Keys of a prompt that have an item for each token, and that of the start tag.
 _PER_TOKEN = {"prompt_token_offsets": (0, 0), "prompt_echo_mask": False}
 
 
-class MitreRenderer(Renderer):
+class MitreRenderer(TemplateRenderer):
     """With another model's weights, this mode is the tokenizer alone."""
 
     def __init__(self, config: VllmConfig, tokenizer: Any) -> None:

@@ -1,0 +1,22 @@
+"""A tiny model at Kimi's width."""
+
+import torch
+import transformers
+
+from tests.tokenizers.real_models import copy_of
+
+WIDTH = 163_840
+
+
+def write_model(folder, name, *, positions=2048, stop_id=163_586):
+    """Kimi's real tokenizer files, over one small layer with random weights."""
+    copy_of(name, folder)
+    torch.manual_seed(0)
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "sliding_window": 64}
+    config = transformers.MistralConfig(
+        vocab_size=WIDTH, max_position_embeddings=positions, eos_token_id=stop_id, **shape, **heads
+    )
+    transformers.MistralForCausalLM(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").unlink(missing_ok=True)
+    return folder
