@@ -8,9 +8,12 @@ from tests.tokenizers.real_models import copy_of
 WIDTH = 163_840
 
 
-def write_model(folder, name, *, positions=2048, stop_id=163_586):
+def write_model(folder, name, **options):
     """Kimi's real tokenizer files, over one small layer with random weights."""
-    copy_of(name, folder)
+    return write_weights(copy_of(name, folder), **options)
+
+
+def write_weights(folder, *, positions=2048, stop_id=163_586):
     torch.manual_seed(0)
     shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
     heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "sliding_window": 64}

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from itertools import pairwise
 
 import pytest
 import transformers
@@ -134,8 +135,8 @@ def _as_a_type(text):
     return tool_history(), [{"type": "function", "function": function}]
 
 
-def _in_two_parts(text):
-    parts = [{"type": "text", "text": half} for half in (text[:16], text[16:])]
+def _in_parts(text, *cuts):
+    parts = [{"type": "text", "text": text[a:b]} for a, b in pairwise([0, *cuts, None])]
     return [{"role": "user", "content": parts}], None
 
 
@@ -147,7 +148,9 @@ PLACES = {
     "an argument": lambda text: (tool_history(city=text), [TOOL]),
     "a description": _in_a_description,
     "a type": _as_a_type,
-    "two parts": _in_two_parts,
+    "two parts": lambda text: _in_parts(text, 16),
+    "two parts, after the bracket": lambda text: _in_parts(text[:10], 1),
+    "three parts": lambda text: _in_parts(text[:10], 1, 2),
 }
 
 

@@ -83,7 +83,11 @@ def two_results_out_of_order():
     second = copy.deepcopy(messages[1]["tool_calls"][0]) | {"id": "functions.lookup:1"}
     messages[1]["tool_calls"].append(second)
     parts = [{"type": "text", "text": "ra"}, {"type": "text", "text": "in"}]
-    return [*messages[:2], {"role": "tool", "tool_call_id": second["id"], "content": parts}, messages[2]]
+    return [
+        *messages[:2],
+        {"role": "tool", "tool_call_id": second["id"], "content": parts},
+        messages[2],
+    ]
 
 
 BODIES = [

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from transformers import PreTrainedTokenizerBase
 
 from tokendock.errors import LoadError
-from tokendock.formats.objects import load_object
+from tokendock.formats.objects import is_fast, load_object
 from tokendock.formats.trusted import load_source
 from tokendock.tokenizer.base import BaseTokenizer
 
@@ -42,9 +42,9 @@ def load(
 
 def with_byte_table(tokenizer: PreTrainedTokenizerBase) -> BaseTokenizer:
     """`tokenizer`, or its equal, as one that knows the bytes of each id."""
-    if not hasattr(tokenizer, "backend_tokenizer"):
+    if not is_fast(tokenizer):
         tokenizer = load(tokenizer)
-    if not hasattr(tokenizer, "backend_tokenizer"):
+    if not is_fast(tokenizer):
         raise LoadError(f"{type(tokenizer).__name__} holds no vocabulary in a known format.")
     return BaseTokenizer.wrapping(tokenizer)
 

@@ -21,12 +21,16 @@ from tokendock.formats.modes import format_class, load_files
 OWN_FORMATS = ("dart", "mitre", "logos")
 
 
+def is_fast(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Asks the class, since one of ours would build its backend to answer."""
+    return hasattr(type(tokenizer), "backend_tokenizer")
+
+
 def load_object(tokenizer: PreTrainedTokenizerBase, mode: str, options: dict[str, Any]) -> Any:
     current_mode = getattr(tokenizer, "mode", "hf")
     if mode == current_mode or (mode == "auto" and current_mode != "hf"):
         return tokenizer
     options = {"name_or_path": tokenizer.name_or_path, **options}
-    is_fast = hasattr(tokenizer, "backend_tokenizer")
     with TemporaryDirectory() as temporary:
         saved, learnt = Path(temporary, "saved"), Path(temporary, "learnt")
         files = _saved(tokenizer, saved)
@@ -34,11 +38,11 @@ def load_object(tokenizer: PreTrainedTokenizerBase, mode: str, options: dict[str
             config = read_config(files)
             found = (own for own in OWN_FORMATS if format_class(own).detect(files, config))
             mode = next(found, "auto")
-        if mode in OWN_FORMATS or (is_fast and mode != "auto"):
+        if mode in OWN_FORMATS or (is_fast(tokenizer) and mode != "auto"):
             ours = load_files(saved, mode, **{"auto_map": None, **options})
             prove_plain_texts(Witness(tokenizer), ours)
             return ours
-        if is_fast:
+        if is_fast(tokenizer):
             return tokenizer
         try:
             learn(Witness(tokenizer), learnt)

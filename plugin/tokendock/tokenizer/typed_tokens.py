@@ -39,13 +39,13 @@ def _strings_in(value: Any) -> set[str]:
         if isinstance(each, str):
             found.add(each)
         elif isinstance(each, (dict, Mapping)):  # Asking about dict first is several times faster.
-            level += each
+            found.update(each)
             level += each.values()
         elif isinstance(each, (list, tuple)):
             level += each
         elif (data := _as_data(each)) is not each:
             level.append(data)
-    return found
+    return {each for each in found if isinstance(each, str)}
 
 
 class Misspeller:
@@ -57,14 +57,16 @@ class Misspeller:
         self._starts = {
             name[:cut] for name in tokens if not name[0].isalnum() for cut in range(1, len(name))
         }
+        self._any_starts = set(map(str.lower, self._starts))
         self._last_characters = {start[-1] for start in self._starts}
         self._longest = max(map(len, tokens), default=0)
 
     def misspell_chat(self, messages: Any, options: Any, kept: Kept) -> tuple[Any, Any] | None:
         """Copies in which no token is left but those `kept`. None if nothing needs to change."""
-        suspects = self._with_initials(_strings_in([messages, options]))
+        strings = _strings_in([messages, options])
+        suspects = self._with_initials(strings)
         changes = {text: new for text in suspects if (new := self._misspell(text)) != text}
-        if not changes:
+        if all(self._is_loose_bracket(text, new, strings) for text, new in changes.items()):
             return None
         misspelt = _replaced(messages, changes)
         for place, message in enumerate(map(_as_data, messages)):
@@ -75,6 +77,17 @@ class Misspeller:
                 misspelt[place]["content"] = _replaced(content, own)
         inputs = misspelt, _replaced(options, changes)
         return None if inputs == (messages, options) else inputs
+
+    def _is_loose_bracket(self, text: str, misspelt: str, others: Collection[str]) -> bool:
+        """Code that is cut short often ends in a "[", which is harmless if nothing continues it."""
+        last = len(text.rstrip()) - 1
+        if text[:last] != misspelt[:last]:
+            return False
+        joined = (text[last] + other.strip()[: self._longest] for other in others)
+        return not any(
+            self._in_any_case.match(each) or (len(each) > 1 and each.lower() in self._any_starts)
+            for each in joined
+        )
 
     def _with_initials(self, texts: Collection[str]) -> set[str]:
         """Looking for a character is many times faster than running the pattern."""

@@ -14,8 +14,6 @@ from tokendock.engines.vllm.mitre import config as mitre
 from tokendock.engines.wrapping import ChangedEngineError
 
 DART_PROCESSOR = "tokendock.engines.vllm.processor:DartProcessor"
-# vLLM picks these modes by itself, and ours do all that they do.
-_REPLACEABLE = ("auto", "kimi_k3")
 
 logger = init_logger("vllm.tokendock")
 
@@ -33,30 +31,11 @@ def install(modes: Collection[str], any_mode: str) -> None:
 
 def _configure(any_mode: str, arguments: Any, create: Callable[[], Any]) -> Any:
     """Gives the `ModelConfig` of an engine's `arguments`, which `create` makes as they stand."""
-    if (asked := arguments.tokenizer_mode).lower() != any_mode:
+    if arguments.tokenizer_mode.lower() != any_mode:
         return _adjusted(create())
-    arguments.tokenizer_mode = "auto"
-    try:
-        model = create()
-    finally:
-        arguments.tokenizer_mode = asked
-    if model.tokenizer_mode in _REPLACEABLE:
-        model.tokenizer_mode = _mode_of_files(model, any_mode) or model.tokenizer_mode
-    return _adjusted(model)
+    from tokendock.engines.vllm.any_mode import model_config  # Other models need none of it.
 
-
-def _mode_of_files(model: Any, any_mode: str) -> str | None:
-    """None for a model that vLLM serves rightly by itself."""
-    from tokendock.formats.families import UnknownCodeError
-    from tokendock.formats.files import ModelFiles
-    from tokendock.formats.modes import detect_mode
-
-    source = internals.tokenizer_source(model, any_mode)
-    try:
-        mode = detect_mode(ModelFiles(source, revision=model.tokenizer_revision))
-    except UnknownCodeError:  # Loading runs the class, or says how to allow that.
-        return any_mode
-    return None if mode == "hf" else mode
+    return _adjusted(model_config(arguments, create))
 
 
 def _adjusted(model: Any) -> Any:

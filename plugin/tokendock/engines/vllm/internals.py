@@ -20,7 +20,6 @@ _STREAM_BASE = "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _THREAD_SAFE = "vllm.tokenizers.hf:ThreadSafeHFTokenizerMixin"
 _CACHED_TOKENIZER = "vllm.tokenizers.hf:get_cached_tokenizer"
 _CHAT_OPTIONS = "vllm.renderers.hf:resolve_chat_template_kwargs"
-_VIDEO_PROMPTS = "vllm.renderers.hf:replace_vision_chunk_video_placeholder"
 _KIMI_K3 = "vllm.renderers.kimi_k3:KimiK3Renderer"
 _MODEL_CLASS = "vllm.model_executor.model_loader:get_model_cls"
 _XGRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarBackend"
@@ -42,7 +41,6 @@ _PARTS = {
     f"{_STREAM_BASE}.decode_next": ("self", "next_token_id"),
     _CACHED_TOKENIZER: ("tokenizer",),
     _CHAT_OPTIONS: ("tokenizer", "chat_template", "chat_template_kwargs"),
-    _VIDEO_PROMPTS: ("prompt_raw", "mm_data", "video_placeholder"),
     f"{_XGRAMMAR}.compile_grammar": ("self", "request_type", "grammar_spec", "stop_token_ids"),
     f"{_XGRAMMAR}._create_compiler": ("tokenizer_info",),
     f"{_GUIDANCE}._build_ll_tokenizer": ("tokenizer", "vocab_size"),
@@ -82,10 +80,9 @@ def around_model_config(configure: Callable[[Any, Callable[[], Any]], Any]) -> N
     wrap(_MODEL_CONFIG, create_model_config)
 
 
-def tokenizer_source(model: Any, mode: str) -> str:
+def tokenizer_source(name: str, mode: str, revision: str | None) -> str:
     """The folder or hub id that a tokenizer is loaded from. For ModelScope, vLLM fetches it."""
-    resolve = part(_REGISTRY).resolve_tokenizer_args
-    return resolve(model.tokenizer, tokenizer_mode=mode, revision=model.tokenizer_revision)[1]
+    return part(_REGISTRY).resolve_tokenizer_args(name, tokenizer_mode=mode, revision=revision)[1]
 
 
 def around_tokenizer_loading(modes: Collection[str], inspect_other: Callable[[Any], None]) -> None:
@@ -171,11 +168,6 @@ def kimi_k3_renderer() -> type:
 def media_placeholder(model: Any, modality: str, number: int) -> str | None:
     """What vLLM writes into a message's text for a request's `number`th image, video or sound."""
     return part(_MODEL_CLASS, "model_config")(model).get_placeholder_str(modality, number)
-
-
-def with_video_prompts(model: Any, text: str, prompt: Any) -> str:
-    """`text` with Kimi's video placeholders filled in, as vLLM has done to that of `prompt`."""
-    return part(_VIDEO_PROMPTS)(text, prompt["multi_modal_data"], model.hf_config.video_placeholder)
 
 
 def compile_xgrammar_through(tokenizer_class: type, compilers_class: Any) -> None:

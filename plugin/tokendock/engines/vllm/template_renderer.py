@@ -40,10 +40,10 @@ class _Rendering:
         chat = self._chat
         if chat is None or "prompt_token_ids" in prompt:
             return conversation, prompt
-        if prompt["prompt"] != chat.text:  # vLLM has put in each video's own prompt.
-            markers = chat.markers if isinstance(chat, MarkedChat) else chat.text
-            markers = internals.with_video_prompts(self._renderer.model_config, markers, prompt)
-            chat = MarkedChat(prompt["prompt"], markers)
+        if prompt["prompt"] != chat.text:  # As for a video that Kimi's processor cuts into chunks.
+            raise ValueError(
+                "vLLM changed this chat's text after the template, so its ids are unsure."
+            )
         return conversation, prompt | {_CHAT: chat}
 
 
