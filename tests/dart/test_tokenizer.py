@@ -83,6 +83,14 @@ def test_it_loads_from_the_hub_cache_by_revision(tmp_path):
         tokendock.load("someone/dart-v2-base", "dart", revision="newer", **hub)
 
 
+@pytest.mark.parametrize("source", [".", "./", "sub/..", "../link"])
+def test_a_base_model_is_one_by_whatever_path(source, tmp_path, monkeypatch):
+    (write_dart(folder := tmp_path / "dart-v2-base", "v2") / "sub").mkdir()
+    (tmp_path / "link").symlink_to(folder)
+    monkeypatch.chdir(folder)
+    assert not tokendock.load(source).instruct
+
+
 def test_the_models_code_never_runs(tmp_path):
     write_dart(tmp_path)
     (tmp_path / "tokenization_dart.py").write_text("raise SystemExit('ran')")

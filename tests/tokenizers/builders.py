@@ -7,12 +7,12 @@ import shutil
 from functools import cache
 
 import sentencepiece
-from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers, trainers
 
 import tokendock
 from tests.shared import shared_path
 from tests.tiktoken_cache import fetch_gpt2
+from tokendock.formats.sentencepiece.schema import ModelProto
 from tokendock.tokenizer.spelling import byte_level_bytes, byte_level_spellings
 
 TEXTS = [
@@ -154,7 +154,7 @@ def write_backend_pieces(folder):
     """Laid out as MiniCPM's is: a `tokenizer.json` that adds a space where its pieces add none."""
     backend = tokendock.load(write_bpe_pieces(folder)).backend_tokenizer
     backend.save(str(folder / "tokenizer.json"))
-    model = sentencepiece_model_pb2.ModelProto.FromString(bpe_model())
+    model = ModelProto.FromString(bpe_model())
     model.normalizer_spec.add_dummy_prefix = False
     (folder / "tokenizer.model").write_bytes(model.SerializeToString())
     return edit_config(folder, tokenizer_class="SentencepieceTokenizer")

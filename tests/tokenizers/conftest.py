@@ -4,6 +4,7 @@ import pytest
 
 import tokendock
 from tests.tokenizers.cases import CASES
+from tokendock.formats.learning import aimed
 
 
 def pytest_generate_tests(metafunc):
@@ -11,6 +12,14 @@ def pytest_generate_tests(metafunc):
     if "case" in metafunc.fixturenames:
         cases = list(filter(getattr(metafunc.function, "where", None), CASES))
         metafunc.parametrize("case", cases, ids=[case.name for case in cases])
+
+
+@pytest.fixture(autouse=True)
+def fewer_code_points(request, monkeypatch):
+    """A Python class takes up to 20 seconds over all of them, so most tests give it a sample."""
+    if not request.node.get_closest_marker("every_code_point"):
+        every = aimed.every_code_point
+        monkeypatch.setattr(aimed, "every_code_point", lambda: every()[:32] + every()[32::64])
 
 
 @pytest.fixture(scope="session")

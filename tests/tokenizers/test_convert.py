@@ -1,5 +1,12 @@
 """`tokendock convert`, and live tokenizers, on classes that no record knows."""
 
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
 import pytest
 
 import tokendock
@@ -44,7 +51,7 @@ def test_convert_writes_a_folder_with_no_code_that_chats_as_the_class(command, t
     with pytest.raises(LoadError, match=r"tokendock convert .* OUT --trust-remote-code"):
         tokendock.load(model)
     done = command("convert", model, out, TRUST)
-    assert done.status == 0 and "texts and" in done.out, done.err
+    assert done.status == 0 and "with every code point" in done.out, done.err
     assert not list(out.glob("*.py"))
 
     ours, theirs = tokendock.load(out), classes.live(model)
@@ -63,6 +70,103 @@ def test_a_difference_writes_nothing_and_shows_the_smallest_text(command, tmp_pa
     done = command("convert", model, tmp_path / "out", TRUST)
     assert done.status == 2 and "differ on the text 'fox':" in done.err
     assert list(tmp_path.iterdir()) == [model]
+
+
+# What a class may do to `text`, which no random text would show, and the refusal that it gets.
+RARE_EDITS = {
+    "a quote": ("text.replace('’', chr(39))", "differ on the text '’'"),
+    "a tag": ("text.replace('<br>', chr(10))", "differ on the text '<br>'"),
+    "a pattern": (
+        r"regex.sub(r'ID-[0-9]{4}(x|y)', 'ID', text)",
+        r"differ on the text 'ID-\d{4}[xy]'",
+    ),
+    "a pair of tags": (
+        "text[1:] if 0 <= text.find('<a>') < text.find('</a>') else text",
+        "differ on the text '<a></a>'",
+    ),
+    "a length": ("text + '.' * (len(text) == 777)", "777 characters"),
+    "a branch": (
+        "'x' if hash(text) % 2**40 == 1 else text",
+        r"treats some texts apart at .*:\d+, and no text",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RARE_EDITS)
+def test_what_only_a_rare_text_shows_is_found(name, tmp_path):
+    edit, message = RARE_EDITS[name]
+    source = classes.SWAPS_A_WORD.replace('text.replace("fox", "dog")', edit)
+    with pytest.raises(LoadError, match=message):
+        tokendock.load(classes.live(classes.write_class(tmp_path, source)))
+
+
+@pytest.mark.every_code_point
+def test_a_character_that_the_source_does_not_spell_is_found(tmp_path):
+    source = classes.SWAPS_A_WORD.replace('"fox", "dog"', "chr(int('e004d', 16)), ''")
+    with pytest.raises(LoadError, match=r"differ on the text '\\U000e004d'"):
+        tokendock.load(classes.live(classes.write_class(tmp_path, source)))
+
+
+def test_a_branch_on_tokens_that_none_took_is_named(command, tmp_path):
+    method = "def _convert_token_to_id(self, token):\n"
+    method += "        return self.ids.get(token, 0) if hash(token) != 5 else 1"
+    model = classes.write_class(tmp_path / "model", f"class Custom(Pieces):\n    {method}")
+    done = command("convert", model, tmp_path / "out", TRUST)
+    assert done.status == 0 and "No text took the other way at tokenization_custom.py" in done.out
+
+
+HANGS = """
+import subprocess, sys, time
+child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+with open(os.environ["PID_FILE"], "w") as file:
+    file.write(f"{os.getpid()} {child.pid} ")
+time.sleep(600)
+"""
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def wait_for(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.1)
+    pytest.fail("It never happened.")
+
+
+@pytest.mark.parametrize("ending", ["time limit", "SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_class_that_hangs_leaves_no_process_and_no_folder(ending, tmp_path):
+    model, pids = classes.write_class(tmp_path / "model", HANGS), tmp_path / "pids"
+    (temporary := tmp_path / "tmp").mkdir()
+    limit = ["--time-limit", "30"] if ending == "time limit" else []
+    process = subprocess.Popen(
+        [
+            sys.executable,
+            "-m",
+            "tokendock.cli",
+            "convert",
+            model,
+            tmp_path / "new/out",
+            TRUST,
+            *limit,
+        ],
+        env=os.environ | {"PID_FILE": str(pids), "TMPDIR": str(temporary)},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    wait_for(lambda: pids.exists() and pids.read_text().endswith(" "))
+    if not limit:
+        process.send_signal(getattr(signal, ending))
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode and ("no answer in 30 seconds" in errors) == bool(limit)
+    wait_for(lambda: all(has_ended(int(pid)) for pid in pids.read_text().split()))
+    assert set(tmp_path.iterdir()) == {model, pids, temporary}
+    assert ending == "SIGKILL" or not list(temporary.glob("tmp*"))
 
 
 def test_a_chat_that_no_template_can_write_is_refused(tmp_path):

@@ -219,3 +219,13 @@ def test_memory_grows_linearly_up_to_ten_megabytes(case, tok):
 
     tok.decode(bare(tok, paragraph * 100))
     assert peak(10) < 11 * peak(1)
+
+
+def test_changing_what_a_tokenizer_gave_does_not_change_the_tokenizer(case, folder):
+    tok = tokendock.load(folder, case.mode)
+    before = tok.get_vocab().copy(), tok.get_added_vocab().copy(), tok.encode(tok.eos_token)
+    tok.get_vocab().clear()
+    tok.get_added_vocab().clear()
+    tok.added_tokens_decoder[tok.eos_token_id].special = False
+    assert (tok.get_vocab(), tok.get_added_vocab(), tok.encode(tok.eos_token)) == before
+    assert tok.added_tokens_decoder[tok.eos_token_id].special

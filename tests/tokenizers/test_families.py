@@ -137,7 +137,7 @@ def test_a_name_alone_is_no_evidence(folder):
 
 
 def test_an_option_that_the_record_lacks_is_refused(folder):
-    with pytest.raises(LoadError, match="No record covers extra"):
+    with pytest.raises(LoadError, match="does not cover this extra"):
         tokendock.load(edit_config(folder, extra=True))
 
 

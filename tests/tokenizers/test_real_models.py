@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from jinja2 import TemplateError
 
 import tokendock
+from tests.kimi.revisions import TOOL, tool_history
 from tests.shared import shared_path
 from tests.tokenizers.builders import edit_config
 from tests.tokenizers.real_models import (
@@ -26,6 +27,8 @@ from tests.tokenizers.real_models import (
     real_folder,
 )
 from tests.tokenizers.real_text import real_texts
+from tokendock.check import probes
+from tokendock.check.subject import Subject
 from tokendock.convert import convert_model
 from tokendock.errors import LoadError
 from tokendock.formats.learning import corpus
@@ -52,6 +55,12 @@ CHATML = (
 @cache
 def load(name):
     return tokendock.load(real_folder(name))
+
+
+def converted(name, out):
+    python = None if name in NEW_KIMI else classes_python()
+    convert_model(str(real_folder(name)), out, trust_remote_code=True, python=python)
+    return tokendock.load(out)
 
 
 def other_texts():
@@ -110,8 +119,7 @@ def test_another_model_is_refused(name):
 @pytest.mark.model_class
 @pytest.mark.parametrize("name", NEED_CONVERT)
 def test_a_converted_model_equals_its_class(name, tmp_path):
-    convert_model(str(real_folder(name)), tmp_path, trust_remote_code=True, python=classes_python())
-    assert_expected(tok := tokendock.load(tmp_path), name)
+    assert_expected(tok := converted(name, tmp_path), name)
     assert_equals_the_class(tok, name)
 
 
@@ -181,10 +189,53 @@ def test_the_old_name_of_a_renamed_piece_is_text_in_a_chat():
     assert ids.count(92542) == 1
 
 
-@pytest.mark.parametrize("name", ["glm4", "minicpm3"])
-def test_a_tool_prompt_that_lives_in_code_is_refused(name):
-    with pytest.raises(TemplateError, match="give a chat template"):
-        load(name).apply_chat_template([{"role": "user", "content": "a"}], tools=[corpus.TOOL])
+# Whether the tools reach the prompt, and whether an earlier call does.
+SHOWS = dict.fromkeys(["hunyuan", "kimi-k2", *NEW_KIMI], (True, True)) | {
+    "kimi-k2-launch": (True, False)
+}
+
+
+@pytest.mark.parametrize("name", KNOWN + NEW_KIMI)
+def test_tools_reach_the_prompt_or_are_refused(name):
+    history = tool_history(city="Quito")
+    chats = [
+        ({"conversation": history[:1], "tools": [TOOL]}, "lookup"),
+        ({"conversation": history}, "Quito"),
+    ]
+    shows = SHOWS.get(name, (False, False))
+    for (chat, word), is_shown in zip(chats, shows, strict=True):
+        if is_shown:
+            assert word in load(name).apply_chat_template(**chat, tokenize=False)
+            continue
+        with pytest.raises((ValueError, TemplateError), match=r"--chat-template|The roles are"):
+            load(name).apply_chat_template(**chat)
+        advised = load(name).apply_chat_template(
+            **chat, chat_template="{{ tools }}{{ messages }}", tokenize=False
+        )
+        assert word in advised
+    found = probes.tools(Subject(load(name), None, [], [], None))
+    assert found.status == ("ok" if all(shows) else "warn")
+
+
+def test_a_null_in_the_config_does_not_hide_the_map_of_special_tokens():
+    assert_expected(tok := load("chinese-alpaca"), "chinese-alpaca")
+    assert (tok.pad_token, tok.pad_token_id) == ("[PAD]", 49953)
+
+
+@pytest.mark.model_class
+def test_qwen_vl_which_pads_an_image_path_is_not_converted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "SimSun.ttf").touch()  # Or its class would download the font.
+    with pytest.raises(LoadError, match="differ on the text '<img></img>'"):
+        converted("qwen-vl", tmp_path / "out")
+
+
+@pytest.mark.model_class
+@pytest.mark.parametrize("name", ["chatglm3", "kimi-k3"])
+def test_a_known_model_converts_with_its_stops_and_cuts(name, tmp_path):
+    assert_expected(tok := converted(name, tmp_path), name)
+    assert tok.convert_ids_to_tokens(tok.stop_token_ids) == STOPS[name]
+    assert tok.codec.rules.max_run == load(name).codec.rules.max_run
 
 
 def test_a_real_class_with_another_pattern_is_refused(tmp_path):

@@ -8,6 +8,7 @@ from tests.tokenizers import builders
 from tests.tokenizers.real_text import any_text, real_texts
 from tokendock.errors import LoadError
 from tokendock.formats.files import ModelFiles
+from tokendock.formats.sentencepiece.schema import ModelProto
 
 HUB = {
     "google-t5/t5-small": "spiece.model",
@@ -118,3 +119,20 @@ def test_a_control_piece_that_nothing_names_stays_text(tmp_path):
     for tok in map(tokendock.load, (tmp_path, tmp_path / "saved")):
         assert tok.encode("<|human|>") == raw.encode("<|human|>")
         assert tok.decode([raw.piece_to_id("<|human|>")], skip_special_tokens=True) == ""
+
+
+def test_our_schema_reads_what_sentencepieces_does_and_keeps_the_rest():
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto as Theirs
+
+    def assert_same_fields(ours, theirs):
+        for field in ours.fields:
+            other = theirs.fields_by_name[field.name]
+            assert (field.number, field.type) == (other.number, other.type)
+            if field.message_type:
+                assert_same_fields(field.message_type, other.message_type)
+            else:
+                assert field.default_value == other.default_value
+
+    assert_same_fields(ModelProto.DESCRIPTOR, Theirs.DESCRIPTOR)
+    again = ModelProto.FromString(builders.bpe_model()).SerializeToString()
+    assert Theirs.FromString(again) == Theirs.FromString(builders.bpe_model())

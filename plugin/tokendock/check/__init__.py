@@ -37,6 +37,7 @@ _COMMON: dict[str, Probe] = {
     "stop tokens": probes.stop_tokens,
     "width": probes.width,
     "chat": probes.chat,
+    "tools": probes.tools,
 }
 _GRAMMARS: dict[str, Probe] = {
     "xgrammar": partial(walks.grammar_walks, backend_for=walks.xgrammar_backend),

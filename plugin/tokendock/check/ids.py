@@ -19,8 +19,8 @@ def against_class(tokenizer: Any, witness: Witness) -> Finding:
     name = f"the class itself, {witness.describe()['name']}"
     try:
         if getattr(tokenizer, "mode", "hf") in OWN_FORMATS:
-            return Finding("ok", f"equal to {name}: {prove_plain_texts(witness, tokenizer)}")
-        return Finding("ok", f"equal to {name}: {Exam(witness, tokenizer).prove(tokenizer)}")
+            return Finding("ok", f"the same as {name}: {prove_plain_texts(witness, tokenizer)}")
+        return Finding("ok", f"the same as {name}: {Exam(witness, tokenizer).prove(tokenizer)}")
     except DifferenceError as error:
         return Finding("fail", f"compared with {name}. {error}")
 

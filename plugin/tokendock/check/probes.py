@@ -1,6 +1,7 @@
 """Checks of encoding, decoding and the vocabulary."""
 
 import random
+from functools import partial
 
 import numpy as np
 from tokenizers.decoders import DecodeStream
@@ -9,6 +10,7 @@ from tokendock.check.findings import Finding
 from tokendock.check.subject import Subject
 from tokendock.check.walks import Matcher, walk
 from tokendock.dart import DartMatcher
+from tokendock.tokenizer.templates import unseen_parts
 
 RULE_WALKS = 20
 
@@ -89,14 +91,29 @@ def width(subject: Subject) -> Finding:
     return Finding("ok", both)
 
 
-def chat(subject: Subject) -> Finding:
+def _has_chats(subject: Subject) -> bool:
     tokenizer = subject.tokenizer
     is_code = subject.is_ours and (subject.rules or not tokenizer.chat_format.uses_template)
-    if tokenizer.chat_template is None and not is_code:
+    return bool(is_code) or tokenizer.chat_template is not None
+
+
+def chat(subject: Subject) -> Finding:
+    tokenizer = subject.tokenizer
+    if not _has_chats(subject):
         return Finding("warn", "no chat template: only completions work without --chat-template")
     messages = [{"role": "user", "content": subject.samples[0]}]
     ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
     return Finding("ok", f"one message gives {len(ids)} tokens")
+
+
+def tools(subject: Subject) -> Finding:
+    if subject.rules or not _has_chats(subject):
+        return Finding("skip", "this model has no chats with tools")
+    unseen = unseen_parts(partial(subject.tokenizer.apply_chat_template, tokenize=False))
+    if not unseen:
+        return Finding("ok", "tools, their calls and their results reach the prompt")
+    outcome = "are refused" if subject.is_ours else "never reach the model"
+    return Finding("warn", f"{' and '.join(unseen)} {outcome}, unless --chat-template shows them")
 
 
 def rules(subject: Subject) -> Finding:

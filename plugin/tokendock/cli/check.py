@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 from typer import Exit, Option
 
 from tokendock.cli.arguments import Model, Python, Revision, TrustRemoteCode
-from tokendock.cli.terminal import printable, reserved_stdout
+from tokendock.cli.terminal import end_cleanly_on_signals, printable, reserved_stdout
 
 if TYPE_CHECKING:
     from tokendock.check.findings import Finding, Report
@@ -29,6 +29,7 @@ def check(
     python: Python = None,
 ) -> None:
     """Test a model's tokenizer. Exits with 1 if a check fails, and 2 if it does not load."""
+    end_cleanly_on_signals()
     with reserved_stdout() as stdout:
         from tokendock.check import check_model
 

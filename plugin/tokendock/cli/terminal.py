@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -47,3 +48,13 @@ class WarningHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         print(f"warning: {printable(record.getMessage())}", file=sys.stderr)
+
+
+def end_cleanly_on_signals() -> None:
+    """Has `kill` and a closed terminal do as Ctrl-C does, so that no temporary folder is left."""
+    for name in ("SIGTERM", "SIGHUP"):
+        if (
+            hasattr(signal, name)
+            and signal.getsignal(number := getattr(signal, name)) == signal.SIG_DFL
+        ):
+            signal.signal(number, signal.default_int_handler)

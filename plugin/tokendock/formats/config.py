@@ -18,6 +18,7 @@ from tokendock.formats.files import ModelFiles, first_problem
 from tokendock.tokenizer.text_rules import Matching, Step, TextRules
 
 CONFIG_FILE = "tokenizer_config.json"
+ROLES_FILE = "special_tokens_map.json"
 FORMAT_VERSION = 2
 MAX_TOKEN_ID = 2**22
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
@@ -36,9 +37,12 @@ class DeclaredToken(BaseModel):
     lstrip: bool = False
     rstrip: bool = False
     single_word: bool = False
+    normalized: bool = False
 
     def added(self) -> AddedToken:
-        return AddedToken(**self.model_dump(), normalized=False)
+        return AddedToken(
+            **self.model_dump() | {"normalized": self.normalized and not self.special}
+        )
 
 
 def _as_token(token: Any) -> Any:
@@ -141,6 +145,9 @@ class TokenizerConfig(FormatKeys):
         names = asked.get("AutoTokenizer") if isinstance(asked, dict) else asked
         return [str(name) for name in (names if isinstance(names, list) else [names]) if name]
 
+    def lists_added_tokens(self) -> bool:
+        return "added_tokens_decoder" in self.model_fields_set
+
     def names_class(self, name: str) -> bool:
         remote = (reference.rpartition(".")[2] for reference in self.remote_classes())
         return name in (self.tokenizer_class, *remote)
@@ -193,11 +200,8 @@ def read_config(files: ModelFiles) -> TokenizerConfig:
     if CONFIG_FILE in files:
         config = files.read_as(CONFIG_FILE, TokenizerConfig)
     more: dict[str, Any] = {}
-    if "special_tokens_map.json" in files:
-        names = files.read_as("special_tokens_map.json", TokenizerConfig)
-        more = {
-            key: getattr(names, key) for key in names.model_fields_set - config.model_fields_set
-        }
+    if ROLES_FILE in files:
+        more = _mapped_roles(config, files.read_as(ROLES_FILE, TokenizerConfig))
     if "chat_template.jinja" in files:
         more["chat_template"] = files.read_text("chat_template.jinja")
     if config.tokenizer_class is None and not config.remote_classes():
@@ -207,6 +211,15 @@ def read_config(files: ModelFiles) -> TokenizerConfig:
         # Version 1 saved its prefix even after add_bos_token had been turned off.
         more |= {"prefix_tokens": []} if config.add_bos_token is False else {}
     return config.model_copy(update=more)
+
+
+def _mapped_roles(config: TokenizerConfig, mapped: TokenizerConfig) -> dict[str, Any]:
+    """As in transformers, the map has the last word unless the config lists its added tokens."""
+    found = {key: value for key in mapped.model_fields_set if (value := getattr(mapped, key))}
+    if config.lists_added_tokens():
+        return {key: value for key, value in found.items() if getattr(config, key, None) is None}
+    others = [*(config.additional_special_tokens or ()), *(mapped.additional_special_tokens or ())]
+    return found | ({"additional_special_tokens": others} if others else {})
 
 
 def read_model_config(files: ModelFiles, *names: str) -> ModelConfig:

@@ -1,5 +1,6 @@
 """Reads a Dart model's files. It needs no transformers, so a client of a server starts fast."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -94,5 +95,8 @@ def vocabulary_of(backend: Tokenizer, settings: Mapping[str, Any], source: str) 
 
 def _is_named_base(source: str) -> bool:
     """v2's base and tuned models are told apart by name, as in `dart-v2-base`."""
-    name = Path(source.partition("/snapshots/")[0]).name
-    return "base" in re.split(r"[\W_]", name.lower())
+    folder = Path(source).expanduser()
+    # "." has no name, and a link's target may have another.
+    paths = [os.path.abspath(folder), str(folder.resolve())] if folder.is_dir() else [source]  # noqa: PTH100
+    names = (Path(path.partition("/snapshots/")[0]).name for path in paths)
+    return any("base" in re.split(r"[\W_]", name.lower()) for name in names)

@@ -5,11 +5,14 @@ import json
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from tokendock.errors import LoadError
+
+if TYPE_CHECKING:
+    from tokendock.formats.hub import HubFolder
 
 Shape = TypeVar("Shape")
 
@@ -29,19 +32,24 @@ class ModelFiles:
         """`hub` takes the `HUB_OPTIONS`, as `huggingface_hub.hf_hub_download` does."""
         self.source = os.fspath(source)
         self._subfolder = subfolder or ""
-        self._hub = hub
-        self._downloads: dict[str, Path] = {}
+        self._options = hub
+        self._hidden: frozenset[str] = frozenset()
         folder = Path(self.source).expanduser()
         self._folder = folder / self._subfolder if folder.is_dir() else None
         if folder.is_file():
             raise LoadError(f"{self.source} is a file. Give the model's folder or hub id.")
 
     @cached_property
+    def _hub(self) -> "HubFolder":
+        from tokendock.formats.hub import HubFolder  # A folder needs none of the hub's library.
+
+        return HubFolder(self.source, self._subfolder, self._options)
+
+    @cached_property
     def sizes(self) -> dict[str, int]:
         """The size of each file at the top of the model's folder."""
-        if self._folder is None and (listing := self._hub_listing()) is not None:
-            return listing
-        assert self._folder is not None
+        if self._folder is None:
+            return self._hub.sizes
         try:
             paths = sorted(self._folder.iterdir())
         except OSError as error:
@@ -49,50 +57,19 @@ class ModelFiles:
         dangling = {path.name: 0 for path in paths if path.is_symlink() and not path.exists()}
         return {path.name: path.stat().st_size for path in paths if path.is_file()} | dangling
 
-    def _hub_listing(self) -> dict[str, int] | None:
-        """None when the hub is out of reach, and its cache serves as the folder."""
-        import huggingface_hub
-
-        reason: Exception | str = "local_files_only is set"
-        if not self._hub.get("local_files_only"):
-            try:
-                repo = huggingface_hub.model_info(
-                    self.source,
-                    revision=self._hub.get("revision"),
-                    token=self._hub.get("token"),
-                    files_metadata=True,
-                )
-                paths = {Path(file.rfilename): file.size or 0 for file in repo.siblings or ()}
-                here = Path(self._subfolder)
-                return {path.name: size for path, size in paths.items() if path.parent == here}
-            except Exception as error:  # Its HTTP library, and so its errors, vary by version.
-                reason = error
-        try:
-            cached = huggingface_hub.snapshot_download(
-                self.source,
-                revision=self._hub.get("revision"),
-                cache_dir=self._hub.get("cache_dir"),
-                local_files_only=True,
-                allow_patterns=[],
-            )
-        except (OSError, ValueError):
-            raise LoadError(
-                f"{self.source} is not a folder, and not a model that the hub or its cache has: "
-                f"{reason}"
-            ) from None
-        self._folder = Path(cached) / self._subfolder
-        return None
-
     def __contains__(self, name: str) -> bool:
-        return name in self.sizes
+        if name in self.sizes:
+            return True
+        return self._folder is None and name not in self._hidden and self._hub.has(name)
 
     def without(self, *names: str) -> "ModelFiles":
+        sizes = {name: size for name, size in self.sizes.items() if name not in names}
         twin = copy.copy(self)
-        twin.sizes = {name: size for name, size in self.sizes.items() if name not in names}
+        twin.sizes, twin._hidden = sizes, self._hidden.union(names)
         return twin
 
     def of_other_model(self, hub_id: str) -> "ModelFiles":
-        return ModelFiles(hub_id, **{key: v for key, v in self._hub.items() if key != "revision"})
+        return ModelFiles(hub_id, **{k: v for k, v in self._options.items() if k != "revision"})
 
     def check_links(self) -> None:
         """For a reader that would take a dangling link for an absent file."""
@@ -116,22 +93,14 @@ class ModelFiles:
     def path(self, name: str) -> Path:
         if name not in self:
             raise self.error(name, "the file is missing.")
-        if self.sizes[name] > MAX_FILE_BYTES:
+        if self.sizes.get(name, 0) > MAX_FILE_BYTES:
             raise self.error(name, f"the file is over the limit of {MAX_FILE_BYTES >> 20} MiB.")
-        if self._folder is not None:
-            path = self._folder / name
-            if path.is_symlink() and not path.exists():
-                raise self.error(name, f"it is a link to {path.readlink()}, which is missing.")
-            return path
-        from huggingface_hub import hf_hub_download
-
-        if name not in self._downloads:
-            try:
-                found = hf_hub_download(self.source, name, subfolder=self._subfolder, **self._hub)
-            except Exception as error:
-                raise self.error(name, f"the download failed: {error}") from error
-            self._downloads[name] = Path(found)
-        return self._downloads[name]
+        if self._folder is None:
+            return self._hub.path(name)
+        path = self._folder / name
+        if path.is_symlink() and not path.exists():
+            raise self.error(name, f"it is a link to {path.readlink()}, which is missing.")
+        return path
 
     def head(self, name: str, count: int = -1) -> bytes:
         """The first `count` bytes, whatever they are."""

@@ -17,6 +17,7 @@ from tokendock.formats.files import ModelFiles
 from tokendock.tokenizer.codec import Codec, special
 from tokendock.tokenizer.framing import Frame
 
+ADDED_FILE = "added_tokens.json"
 BACKEND_FILE = "tokenizer.json"
 
 
@@ -55,7 +56,7 @@ def the_vocabulary(
     """The name of the one file of this `kind`, which `vocab_file` can also give."""
     # Saved configs often hold a path on the machine that wrote them.
     named = PurePath(config.vocab_file or "").name
-    candidates = [named] if named in files else files.possible_vocabularies()
+    candidates = [named] if named and named in files else files.possible_vocabularies()
     found = [name for name in candidates if is_one(files, name)]
     if len(found) > 1:
         choice = f'Set "vocab_file" to one of {", ".join(found)}.'
@@ -72,8 +73,8 @@ def the_vocabulary(
 def declared_tokens(files: ModelFiles, config: TokenizerConfig) -> dict[int, AddedToken]:
     """The added tokens to which the model's files give ids."""
     declared = {token_id: special(name) for name, token_id in config.special_tokens.items()}
-    if "added_tokens.json" in files:
-        names = files.read_as("added_tokens.json", dict[str, TokenId])
+    if ADDED_FILE in files:
+        names = files.read_as(ADDED_FILE, dict[str, TokenId])
         declared |= {i: AddedToken(name, normalized=False) for name, i in names.items() if name}
     declared |= {token_id: token.added() for token_id, token in config.added_tokens_decoder.items()}
     ids: dict[str, int] = {}

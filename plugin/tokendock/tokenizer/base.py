@@ -99,14 +99,14 @@ class BaseTokenizer(ChatMethods, PreTrainedTokenizerFast):
         return max(map(len, self.codec.vocab))
 
     def get_vocab(self) -> dict[str, int]:
-        return self.codec.vocab
+        return dict(self.codec.vocab)
 
     def get_added_vocab(self) -> dict[str, int]:
-        return self.codec.added_vocab
+        return dict(self.codec.added_vocab)
 
     @property
     def added_tokens_decoder(self) -> dict[int, AddedToken]:
-        return dict(self.codec.added)
+        return {token_id: copy.copy(token) for token_id, token in self.codec.added.items()}
 
     @property
     def special_ids(self) -> frozenset[int]:

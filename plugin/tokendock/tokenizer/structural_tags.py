@@ -29,7 +29,7 @@ class _UnknownFormatError(Exception):
 
 
 def prefixed_table(table: Sequence[bytes], markers: Mapping[str, int]) -> list[bytes]:
-    """No plain token can start the prefix, so nothing but the marker can match where a tag has it."""
+    """No plain token can start the prefix, so only the marker can match where a tag has it."""
     prefix = _PREFIX.encode()
     prefixed = [NEVER_TEXT + data if prefix[0] in data else data for data in table]
     for name, token_id in markers.items():

@@ -1,7 +1,7 @@
 """What a chat template does with tools and with lists of parts, found by trying it once."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -15,8 +15,8 @@ _PROPERTIES = {"city": {"type": "string", "description": "A city."}}
 _SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": ["city"]}
 _FUNCTION = {"name": f"{_MARK}_tool", "description": "A tool.", "parameters": _SCHEMA}
 _CALLED = {"name": _FUNCTION["name"], "arguments": {"city": f"{_MARK}_call"}}
-PROBE_TOOLS = [{"type": "function", "function": _FUNCTION}]
-PROBE_MESSAGES: list[dict[str, Any]] = [
+_PROBE_TOOLS = [{"type": "function", "function": _FUNCTION}]
+_PROBE_MESSAGES: list[dict[str, Any]] = [
     {"role": "system", "content": "a"},
     {"role": "user", "content": "b"},
     {
@@ -28,17 +28,21 @@ PROBE_MESSAGES: list[dict[str, Any]] = [
     {"role": "assistant", "content": "d"},
     {"role": "user", "content": "e"},
 ]
+_TOOLS, _CALLS, _RESULTS = "tools", "earlier tool calls", "tool results"
 
 
-def _try(template: str, messages: list[Any], tools: Any = None) -> str:
-    """Nothing, if the template refuses."""
+def _by_template(template: str, messages: list[Any], tools: Any = None) -> str:
+    [text], _ = render_jinja_template(
+        [messages], tools=tools, chat_template=template, bos_token="", eos_token=""
+    )
+    return text
+
+
+def _or_nothing(render: Callable[..., str], *arguments: Any) -> str:
     try:
-        [text], _ = render_jinja_template(
-            [messages], tools=tools, chat_template=template, bos_token="", eos_token=""
-        )
+        return render(*arguments)
     except Exception:  # A template can raise anything.
         return ""
-    return text
 
 
 def _kind(message: Mapping[str, Any]) -> tuple[Any, bool]:
@@ -50,10 +54,10 @@ def _kinds_that_need_strings(template: str) -> frozenset[tuple[Any, bool]]:
     def as_parts(message: dict[str, Any], text: str) -> dict[str, Any]:
         return message | {"content": [{"type": "text", "text": text}]}
 
-    marks = [f"{_MARK}{place}" for place in range(len(PROBE_MESSAGES))]
-    text = _try(template, list(map(as_parts, PROBE_MESSAGES, marks)))
+    marks = [f"{_MARK}{place}" for place in range(len(_PROBE_MESSAGES))]
+    text = _or_nothing(_by_template, template, list(map(as_parts, _PROBE_MESSAGES, marks)))
     printed = (f"'text': '{mark}'" in text for mark in marks)
-    return frozenset(_kind(m) for m, flag in zip(PROBE_MESSAGES, printed, strict=True) if flag)
+    return frozenset(_kind(m) for m, flag in zip(_PROBE_MESSAGES, printed, strict=True) if flag)
 
 
 def with_parts_joined(template: str, messages: list[Any]) -> list[Any]:
@@ -76,13 +80,17 @@ def with_parts_joined(template: str, messages: list[Any]) -> list[Any]:
     return list(map(joined, messages)) if kinds else messages
 
 
+def unseen_parts(render: Callable[[list[Any], list[Any]], str]) -> list[str]:
+    """What `render(messages, tools)` refuses or leaves out, of a chat that uses a tool."""
+    first = _or_nothing(render, _PROBE_MESSAGES[1:2], _PROBE_TOOLS)
+    later = _or_nothing(render, _PROBE_MESSAGES[1:], _PROBE_TOOLS)
+    marks = {_TOOLS: ("tool", first), _CALLS: ("call", later), _RESULTS: ("result", later)}
+    return [part for part, (mark, text) in marks.items() if f"{_MARK}_{mark}" not in text]
+
+
 @lru_cache(32)
-def _shown(template: str) -> frozenset[str]:
-    """Of "tool", "call" and "result", those that the template was seen to show."""
-    text = _try(template, PROBE_MESSAGES[1:2], PROBE_TOOLS)
-    history = _try(template, PROBE_MESSAGES[1:], PROBE_TOOLS)
-    found = {"tool": text, "call": history, "result": history}
-    return frozenset(what for what, text in found.items() if f"{_MARK}_{what}" in text)
+def _unseen_in(template: str) -> list[str]:
+    return unseen_parts(partial(_by_template, template))
 
 
 def _without_calls(message: Any) -> Any:
@@ -106,25 +114,22 @@ def require_tools_shown(
     """
     if not all(isinstance(message, Mapping) for message in messages):
         return
-    given = {
-        "tool": bool(options.get("tools")),
-        "call": any(message.get("tool_calls") for message in messages),
-        "result": any(message.get("role") == "tool" for message in messages),
-    }
-    others: dict[str, tuple[str, Callable[[], str]]] = {
-        "tool": ("the tools", lambda: render(messages, options | {"tools": None})),
-        "call": ("earlier tool calls", lambda: render([*map(_without_calls, messages)], options)),
-        "result": ("tool results", lambda: render([*map(_with_another_result, messages)], options)),
-    }
-    for what, (name, render_without) in others.items():
-        if given[what] and what not in _shown(template):
-            text = render(messages, options) if text is None else text
-            if _gives(render_without, text):
-                raise ValueError(f"This model's chat template does not show {name}. {_ADVICE}")
+    unseen = _unseen_in(template)
+    others: dict[str, tuple[Any, dict[str, Any]]] = {}
+    if (tools := options.get("tools")) and (_TOOLS in unseen or _lacks_names(text, tools)):
+        others[_TOOLS] = messages, options | {"tools": None}
+    if _CALLS in unseen and any(message.get("tool_calls") for message in messages):
+        others[_CALLS] = list(map(_without_calls, messages)), options
+    if _RESULTS in unseen and any(message.get("role") == "tool" for message in messages):
+        others[_RESULTS] = list(map(_with_another_result, messages)), options
+    # A template may show them only with some option, so this very chat has the last word.
+    for part, without in others.items():
+        text = render(messages, options) if text is None else text
+        if _or_nothing(render, *without) == text:
+            raise ValueError(f"This model's chat template does not show {part}. {_ADVICE}")
 
 
-def _gives(render: Callable[[], str], text: str) -> bool:
-    try:
-        return render() == text
-    except Exception:  # So the template does read what was taken away.
-        return False
+def _lacks_names(text: str | None, tools: Any) -> bool:
+    functions = (tool.get("function", tool) for tool in tools if isinstance(tool, Mapping))
+    names = (function.get("name") for function in functions if isinstance(function, Mapping))
+    return text is not None and not any(str(name) in text for name in names)

@@ -5,6 +5,7 @@ changed one fails at start-up. Each wrapper passes any other model's calls strai
 """
 
 import copy
+import dataclasses
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any
@@ -20,6 +21,7 @@ _STREAM_BASE = "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _THREAD_SAFE = "vllm.tokenizers.hf:ThreadSafeHFTokenizerMixin"
 _CACHED_TOKENIZER = "vllm.tokenizers.hf:get_cached_tokenizer"
 _CHAT_OPTIONS = "vllm.renderers.hf:resolve_chat_template_kwargs"
+_RESPONSES = "vllm.entrypoints.openai.responses.protocol:ResponsesRequest"
 _KIMI_K3 = "vllm.renderers.kimi_k3:KimiK3Renderer"
 _MODEL_CLASS = "vllm.model_executor.model_loader:get_model_cls"
 _XGRAMMAR = "vllm.v1.structured_output.backend_xgrammar:XgrammarBackend"
@@ -39,6 +41,7 @@ _PARTS = {
     _NEW_STREAM: ("tokenizer", "request"),
     f"{_STREAM_BASE}.__init__": ("self", "request"),
     f"{_STREAM_BASE}.decode_next": ("self", "next_token_id"),
+    f"{_RESPONSES}.build_tok_params": ("self", "model_config"),
     _CACHED_TOKENIZER: ("tokenizer",),
     _CHAT_OPTIONS: ("tokenizer", "chat_template", "chat_template_kwargs"),
     f"{_XGRAMMAR}.compile_grammar": ("self", "request_type", "grammar_spec", "stop_token_ids"),
@@ -159,6 +162,17 @@ def pass_chat_options_to_classes() -> None:
         return options
 
     wrap(_CHAT_OPTIONS.replace(":", "."), resolve)
+
+
+def leave_responses_unframed(modes: Collection[str]) -> None:
+    """A template frames its chat. `/v1/responses` alone would put BOS and its like around that."""
+
+    def build_tok_params(stock: Any, self: Any, model_config: Any) -> Any:
+        params = stock(self, model_config)
+        is_ours = model_config.tokenizer_mode in modes
+        return dataclasses.replace(params, add_special_tokens=False) if is_ours else params
+
+    wrap(f"{_RESPONSES}.build_tok_params", build_tok_params)
 
 
 def kimi_k3_renderer() -> type:

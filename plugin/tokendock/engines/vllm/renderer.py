@@ -9,7 +9,7 @@ from vllm.exceptions import VLLMValidationError
 from vllm.renderers import BaseRenderer
 
 from tokendock.dart.options import dart_keys
-from tokendock.engines.vllm import internals
+from tokendock.engines.vllm import MODES, internals
 from tokendock.tokenizer.base import BaseTokenizer
 from tokendock.tokenizer.decoding import StreamDecoder
 
@@ -36,6 +36,7 @@ class Renderer(BaseRenderer):
         internals.check()
         internals.admit_through(Renderer)
         internals.stream_through(BaseTokenizer, decoder_for)
+        internals.leave_responses_unframed(MODES)
         super().__init__(config, tokenizer)
         self._stop_ids: list[int] = []
         if self.tokenizer is not None:

@@ -35,9 +35,13 @@ Tokendock = _Factory("auto")
 class _ForVllm:
     def encode(self: Any, text: Any, *others: Any, **options: Any) -> Any:
         """vLLM finds a placeholder's id by encoding it, even where special tokens stay text."""
-        if isinstance(text, str) and text in self.placeholders and text in self.get_added_vocab():
-            return [self.get_added_vocab()[text]]
+        if isinstance(text, str) and text in self.placeholders and text in self.codec.added_vocab:
+            return [self.codec.added_vocab[text]]
         return super().encode(text, *others, **options)  # type: ignore[misc]
+
+    def get_vocab(self: Any) -> dict[str, int]:
+        """Not a copy, as with vLLM's own tokenizers, since its parsers ask for each request."""
+        return self.codec.vocab
 
     def apply_chat_template(
         self,

@@ -10,16 +10,18 @@ from tokendock.errors import LoadError
 from tokendock.formats.config import (
     CONFIG_FILE,
     FORMAT_VERSION,
+    ROLES_FILE,
     SAVED_CLASSES,
     FormatKeys,
     TokenizerConfig,
     read_config,
 )
+from tokendock.formats.families.coverage import uncovered_key
 from tokendock.formats.families.fingerprint import fingerprint
 from tokendock.formats.families.kimi import CHAT_FORMATS
 from tokendock.formats.families.records import FAMILIES, STOCK_FAMILIES, Family
 from tokendock.formats.files import ModelFiles
-from tokendock.formats.vocabulary import BACKEND_FILE
+from tokendock.formats.vocabulary import ADDED_FILE, BACKEND_FILE, declared_tokens
 from tokendock.tokenizer.chat_formats import ChatFormat, SortedTools
 
 # With these a config says all that a class's code would.
@@ -126,11 +128,11 @@ def resolve(
         _refuse_unknown_code(files, config, mode)
         return files, config
 
-    for key in family.unknown_options:
-        if getattr(config, key, None):
-            raise unknown_code(files, config, f" No record covers {key}, which the config sets.")
+    files, config = _as_the_class_reads(files, config)
+    if key := uncovered_key(family, config):
+        raise unknown_code(files, config, problem=f"whose record does not cover this {key}")
     config = config.with_defaults(files, family.defaults)
-    recorded = family.record(config)
+    recorded = family.record(config.updated(files, overrides))
     # A key that only tokendock reads is there because a user put it there.
     own_keys = config.model_fields_set & FormatKeys.model_fields.keys() - {"add_prefix_space"}
     recorded = {key: value for key, value in recorded.items() if key not in own_keys}
@@ -139,6 +141,17 @@ def resolve(
         files = files.without(*{BACKEND_FILE, "vocab.json"} - {vocabulary})
         recorded["tokendock_format"] = FORMAT_VERSION
     return files, config.updated(files, {**recorded, **overrides})
+
+
+def _as_the_class_reads(
+    files: ModelFiles, config: TokenizerConfig
+) -> tuple[ModelFiles, TokenizerConfig]:
+    """transformers reads the two older files only if the config does not list its added tokens."""
+    if config.lists_added_tokens():
+        files = files.without(ROLES_FILE, ADDED_FILE)
+        return files, read_config(files).updated(files, {"auto_map": config.auto_map})
+    listed = declared_tokens(files, TokenizerConfig())
+    return files, config.updated(files, {"added_tokens_decoder": listed})
 
 
 def _refuse_unknown_code(files: ModelFiles, config: TokenizerConfig, mode: str) -> None:

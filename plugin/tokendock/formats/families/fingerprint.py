@@ -76,7 +76,7 @@ def _module(source: str, without_chats: bool) -> _Module | None:
         later = (node for statement in rest for node in ast.walk(statement))
         origins = {*bindings.values(), *(origin for _, origin in _bindings(later))}
         digest = _hashed([sorted(bindings.items()), _as_data(rest)])
-        return _Module(digest, tuple(sorted(set(map(_module_of, origins)))))
+        return _Module(digest, tuple(sorted(set(map(_module_of, origins)) - _LIBRARIES)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 

@@ -27,8 +27,15 @@ class Family:
     """The class's default arguments, which the config overrides."""
     unknown_options: tuple[str, ...] = ()
     """Arguments of the class that the record does not cover."""
+    ignored_options: tuple[str, ...] = ()
+    """Arguments of transformers' base class that this one overrules."""
+    obeys_token_flags: bool = False
+    """Whether `lstrip`, `rstrip` and `single_word` do in the record what they do in the class."""
+    uncovered: Callable[[TokenizerConfig], str | None] = lambda _: None
+    """Names any other key whose value the record does not cover."""
     encoders: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The fingerprints without the chat code, for a class whose next revision will change that."""
+    chat_format: str | None = None
 
 
 def template(name: str) -> str:
@@ -52,6 +59,7 @@ def _present(config: TokenizerConfig, *names: str) -> list[str]:
 
 
 _PYTHON_CLASS = {"single_word_rule": "spaces"}
+_SPLITTING = ("split_special_tokens",)
 _UNFRAMED = {"add_bos_token": None, "add_eos_token": None}
 _PIECES = {**_PYTHON_CLASS, "vocab_file": "tokenizer.model", "replaces_pieces": False}
 _PLAIN_PIECES = {**_PIECES, "legacy": None, "add_prefix_space": None}
@@ -66,7 +74,10 @@ _GLM_STOPS = ["<|user|>", "<|observation|>"]
 
 
 def _chatglm2(config: TokenizerConfig, roles: tuple[str, ...] = ()) -> Keys:
-    declared = dict.fromkeys(_declared(config), "early")
+    # The class fixes these three roles, and does not look for them in a text.
+    fixed = dict.fromkeys(["eos_token", "unk_token", "pad_token"])
+    named = config.model_copy(update=fixed).named_specials()
+    declared = dict.fromkeys([*_declared(config), *named], "early")
     never = dict.fromkeys(["<s>", "</s>", "<unk>"], "never")
     return {
         **_PLAIN_PIECES,
@@ -106,7 +117,8 @@ def _glm4(config: TokenizerConfig, chats_in_code: bool) -> Keys:
 
 def _kimi(config: TokenizerConfig, is_k2: bool, **chats: Any) -> Keys:
     """K2 reserves two ids more than its model has, and finds fewer tokens before it cuts a text."""
-    early = config.named_specials() if is_k2 else [*config.named_specials(), *_declared(config)]
+    early = [*config.named_specials(), *(() if is_k2 else _declared(config))]
+    early = [] if config.split_special_tokens else early
     upper, lower = (
         rf"[{letters}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]"
         for letters in (r"\p{Lu}\p{Lt}", r"\p{Ll}")
@@ -116,6 +128,7 @@ def _kimi(config: TokenizerConfig, is_k2: bool, **chats: Any) -> Keys:
     rest = r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
     return {
         **_UNFRAMED,
+        "split_special_tokens": None,
         "vocab_file": "tiktoken.model",
         "pat_str": rf"[\p{{Han}}]+|{words}|{rest}",
         "appended_tokens": ["<|reserved_token_{id}|>"] * (258 if is_k2 else 256),
@@ -127,21 +140,49 @@ def _kimi(config: TokenizerConfig, is_k2: bool, **chats: Any) -> Keys:
     }
 
 
+def _beyond_k2s_names(config: TokenizerConfig) -> str | None:
+    """K2's class takes from the config only the names of its reserved ids."""
+    is_named = all(163_584 <= token_id < 163_842 for token_id in config.added_tokens_decoder)
+    return None if is_named else "added_tokens_decoder"
+
+
+_HUNYUAN_SPECIALS = [
+    *("<|endoftext|>", "<|startoftext|>", "<|bos|>", "<|eos|>", "<|pad|>"),
+    *(f"<|extra_{number}|>" for number in range(205)),
+]
+
+
 def _hunyuan(config: TokenizerConfig) -> Keys:
-    first = ["<|endoftext|>", "<|startoftext|>", "<|bos|>", "<|eos|>", "<|pad|>"]
     return {
         **_UNFRAMED,
+        "split_special_tokens": None,
         "vocab_file": "hy.tiktoken",
         "pat_str": _cl100k_pattern(r"\p{N}"),
         "normalization": "NFC",
-        "appended_tokens": [*first, *(f"<|extra_{number}|>" for number in range(205))],
+        "appended_tokens": _HUNYUAN_SPECIALS,
         "token_matching": {"*": "late"},
     }
 
 
+def _beyond_hunyuans_names(config: TokenizerConfig) -> str | None:
+    """The class ignores the config's added tokens."""
+    own = set(enumerate(_HUNYUAN_SPECIALS, 127_957))
+    declared = {(i, token.content) for i, token in config.added_tokens_decoder.items()}
+    return None if declared <= own else "added_tokens_decoder"
+
+
 def _internlm2(config: TokenizerConfig) -> Keys:
-    pair = [[], [config.roles()["eos_token"]] if config.add_eos_token else []]
-    return {**_PLAIN_PIECES, "pair_tokens": pair, "stop_tokens": _present(config, "<|im_end|>")}
+    """It frames with the first pieces, whatever the config calls BOS and EOS."""
+    declared = {token_id: token.content for token_id, token in config.added_tokens_decoder.items()}
+    bos, eos = declared.get(1, "<s>"), declared.get(2, "</s>")
+    suffix = [eos] if config.add_eos_token else []
+    return {
+        **_PLAIN_PIECES,
+        "prefix_tokens": [bos] if config.add_bos_token else [],
+        "suffix_tokens": suffix,
+        "pair_tokens": [[], suffix],
+        "stop_tokens": _present(config, eos, "<|im_end|>"),
+    }
 
 
 def _internlm3(config: TokenizerConfig) -> Keys:
@@ -149,14 +190,37 @@ def _internlm3(config: TokenizerConfig) -> Keys:
 
 
 def _minicpm(config: TokenizerConfig, trims_messages: bool) -> Keys:
-    keys: Keys = {"vocab_file": "tokenizer.json", "stop_tokens": _present(config, "<|im_end|>")}
+    # The class makes its frame anew, and ignores that of tokenizer.json.
+    roles = config.roles()
+    prefix = [roles["bos_token"]] if config.add_bos_token else []
+    suffix = [roles["eos_token"]] if config.add_eos_token else []
+    keys: Keys = {
+        "vocab_file": "tokenizer.json",
+        "prefix_tokens": prefix,
+        "suffix_tokens": suffix,
+        "pair_tokens": [suffix + prefix, suffix],
+        "stop_tokens": _present(config, "<|im_end|>"),
+    }
     if trims_messages and isinstance(config.chat_template, str):
         keys["chat_template"] = template("no_tools") + template("trimmed") + config.chat_template
     return keys
 
 
+def _converts_the_pieces(config: TokenizerConfig) -> str | None:
+    """With either key, transformers leaves tokenizer.json aside, and makes another."""
+    if config.add_prefix_space is not None:
+        return "add_prefix_space"
+    return "from_slow" if getattr(config, "from_slow", False) else None
+
+
 def _stock(config: TokenizerConfig) -> Keys:
     return {**_PYTHON_CLASS, "replaces_pieces": False}
+
+
+def _unsure_of_the_space(config: TokenizerConfig) -> str | None:
+    """transformers' slow class then adds the space all the same, and its fast one does not."""
+    is_unsure = config.add_prefix_space is False and config.legacy is not False
+    return "add_prefix_space without legacy set to false" if is_unsure else None
 
 
 def _t5(config: TokenizerConfig) -> Keys:
@@ -178,7 +242,10 @@ def _kimi_family(
         {"TikTokenTokenizer": classes},
         partial(_kimi, is_k2=is_k2, **chats),
         {"bos_token": "[BOS]", "eos_token": "[EOS]"},
+        ignored_options=_SPLITTING,
+        uncovered=_beyond_k2s_names if is_k2 else Family.uncovered,
         encoders={"TikTokenTokenizer": encoders},
+        chat_format=chats.get("chat_format"),
     )
 
 
@@ -192,6 +259,7 @@ FAMILIES = [
         {"ChatGLMTokenizer": ("6df7e3ca307924dd9c101d74", "e1e0939570328eddd5573763")},
         _chatglm2,
         _LEFT,
+        obeys_token_flags=True,
     ),
     Family(
         "ChatGLM3",
@@ -210,6 +278,7 @@ FAMILIES = [
         _chatglm3,
         _LEFT,
         unknown_options=("encode_special_tokens",),
+        obeys_token_flags=True,
     ),
     Family(
         "GLM-4",
@@ -249,6 +318,8 @@ FAMILIES = [
         {"HYTokenizer": ("f11eefba247dd05387351bd4",)},
         _hunyuan,
         unknown_options=("extra_vocab_file",),
+        ignored_options=_SPLITTING,
+        uncovered=_beyond_hunyuans_names,
     ),
     Family(
         "InternLM2",
@@ -259,6 +330,7 @@ FAMILIES = [
         },
         _internlm2,
         _LLAMA_ROLES | {"pad_token": "</s>"},
+        obeys_token_flags=True,
     ),
     Family(
         "InternLM3",
@@ -266,6 +338,7 @@ FAMILIES = [
         {"InternLM3Tokenizer": ("c10d6a88c49be307b031bb94",)},
         _internlm3,
         _LLAMA_ROLES,
+        obeys_token_flags=True,
     ),
     Family(
         "MiniCPM3",
@@ -273,6 +346,7 @@ FAMILIES = [
         {"MiniCPMTokenizer": ("72e6562fc1f09ee3732d96aa",)},
         partial(_minicpm, trims_messages=True),
         _LLAMA_ROLES | _LEFT,
+        uncovered=_converts_the_pieces,
     ),
     Family(
         "MiniCPM-V 4",
@@ -280,6 +354,7 @@ FAMILIES = [
         {"MiniCPMVTokenizerFast": ("f0eca40a700ae75bf636c11c",)},
         partial(_minicpm, trims_messages=False),
         _LLAMA_ROLES | _LEFT,
+        uncovered=_converts_the_pieces,
     ),
     Family("MITRE", "mitre", {"MitreTokenizer": ("d251618be225bef30d53a3a4",)}),
     Family("Logos", "logos", {"LogosTokenizer": ("8c175fd6c308cd0fbf24b4da",)}),
@@ -287,7 +362,15 @@ FAMILIES = [
 
 # transformers' own classes that do nothing to a sentencepiece model but frame the text.
 STOCK_FAMILIES = {
-    name: Family(name, "sentencepiece", {}, record, defaults)
+    name: Family(
+        name,
+        "sentencepiece",
+        {},
+        record,
+        defaults,
+        obeys_token_flags=True,
+        uncovered=_unsure_of_the_space,
+    )
     for name, record, defaults in [
         ("LlamaTokenizer", _stock, {"add_bos_token": True}),
         ("GemmaTokenizer", _stock, {"add_bos_token": True}),

@@ -23,12 +23,14 @@ _FROM_TABLE = """\
 {{ between(messages[-1]['role'] ~ ('>prompt' if add_generation_prompt else '>')) }}"""
 
 
-def text_between_roles(witness: Witness, tokenizer: Any) -> dict[str, str]:
+def text_between_roles(
+    witness: Witness, tokenizer: Any, orders: Any = corpus.ROLE_ORDERS
+) -> dict[str, str]:
     """What the class writes between messages, by keys such as `>user` and `user>assistant`."""
     markers = any_of(token.content for token in tokenizer.added_tokens_decoder.values())
     adds_spaces = getattr(getattr(tokenizer, "codec", None), "strips_leading_space", False)
     table: dict[str, str] = {}
-    for roles in corpus.ROLE_ORDERS:
+    for roles in orders:
         for prompt in (True, False):
             [ids] = witness.chat([corpus.chat(roles, _CONTENTS, prompt)])
             text = tokenizer.decode(ids or [])
@@ -38,6 +40,13 @@ def text_between_roles(witness: Witness, tokenizer: Any) -> dict[str, str]:
                 keys = map(">".join, pairwise(["", *roles, "prompt" if prompt else ""]))
                 table |= dict(zip(keys, gaps, strict=True))
     return table
+
+
+def texts_after_a_reply(witness: Witness, tokenizer: Any) -> list[str]:
+    """A model ends its reply with the first of one, as ChatGLM does with `<|observation|>`."""
+    orders = [("user", "assistant", role, "user") for role in ("observation", "tool")]
+    table = text_between_roles(witness, tokenizer, [("user", "assistant", "user"), *orders])
+    return [text for key, text in table.items() if re.fullmatch("assistant>(?!prompt).+", key)]
 
 
 def candidates(own: Any, table: dict[str, str]) -> Iterator[str]:

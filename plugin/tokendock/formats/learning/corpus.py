@@ -113,4 +113,9 @@ def chats(markers: Sequence[str]) -> list[dict[str, Any]]:
     found = [chat(["user"], [text]) for text in contents]
     for roles, prompt in product(ROLE_ORDERS, [True] * 20 + [False] * 5):
         found.append(chat(roles, rng.choices(contents, k=len(roles)), prompt))
-    return found + [chat(roles, ["Hi"] * 6) | {"tools": [TOOL]} for roles in ROLE_ORDERS[:3]]
+    called = {"name": "weather", "arguments": {"city": "Oslo"}}
+    history = chat(["user", "assistant", "tool"], ["Hi", "Wait.", "Rain."])
+    history["conversation"][1]["tool_calls"] = [{"id": "a", "type": "function", "function": called}]
+    history["conversation"][2]["tool_call_id"] = "a"
+    with_tools = [history, *(chat(roles, ["Hi"] * 6) for roles in ROLE_ORDERS[:3])]
+    return found + [each | {"tools": [TOOL]} for each in with_tools]

@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_token
 from tokendock.errors import LoadError
 from tokendock.formats.config import CONFIG_FILE, FORMAT_VERSION, MAX_TOKEN_ID
 from tokendock.formats.learning.witness import Witness
-from tokendock.formats.sentencepiece.codec import ModelProto, Piece
+from tokendock.formats.sentencepiece.schema import ModelProto, Piece
 from tokendock.formats.vocabulary import BACKEND_FILE
 from tokendock.tokenizer.framing import Frame
 

@@ -11,7 +11,7 @@ from tokendock.formats.learning.draft import PIECES_FILE, STOCK_CLASS, first_dra
 from tokendock.formats.learning.proof import Answers, Exam, first_difference, framed_ids
 from tokendock.formats.learning.witness import Witness
 from tokendock.formats.modes import load_files
-from tokendock.formats.sentencepiece.codec import ModelProto
+from tokendock.formats.sentencepiece.schema import ModelProto
 from tokendock.tokenizer.splitting import any_of
 
 Changes = dict[str, Any]
@@ -19,19 +19,19 @@ Changes = dict[str, Any]
 
 PROOF_KEY = "tokendock_proof"
 _NORMALIZATIONS = ("NFC", "NFKC", "NFD", "NFKD", "lower", ["NFC", "lower"], ["NFKC", "lower"])
-_CUT_REACH = 64  # How far past the first wrong token a cut is looked for.
 
 
-def learn(witness: Witness, folder: Path, stop_ids: Iterable[int] = ()) -> str:
-    """Writes the class's equal into the new `folder`, and says what it was proved on.
+def learn(witness: Witness, folder: Path, known: Changes | None = None) -> str:
+    """Writes into the new `folder` what gives the class's ids, and says what it was compared on.
 
-    Raises `DifferenceError` if the best that any format can do still differs from the class.
+    `known` has config keys that need no learning. Raises `DifferenceError` if the best that any
+    format can do still differs from the class.
     """
     folder.mkdir()
     learner = _Learner(witness, folder)
     learner.learn_texts()
+    learner.keep(known or {})
     learner.learn_chats()
-    learner.keep({"stop_token_ids": list(stop_ids)})
     proof = f"{witness.describe()['name']}: {learner.exam.prove(learner.tokenizer)}"
     learner.keep({PROOF_KEY: proof})
     return proof
@@ -114,11 +114,13 @@ class _Learner:
         yield from self._matching_options()
 
     def _first_cut(self, ours: list[int], theirs: list[int]) -> int:
-        """The roundest number of characters near where the ids part."""
+        """A number of characters near where the ids part: one of the class's, or the roundest."""
         agreed = ours[: first_difference(ours, theirs)]
         start = len(self.tokenizer.decode(agreed, skip_special_tokens=True))
-        places = range(max(start - 4, 1), start + _CUT_REACH)
-        return max(places, key=lambda place: (place % 1000 == 0, place & -place))
+        # The class's last token before the cut, or ours across it, may be the longest of all.
+        places = range(max(start - 4, 1), start + max(self.tokenizer.max_chars_per_token, 64) + 1)
+        named = set(self.exam.constants).intersection(places)
+        return max(places, key=lambda place: (place in named, place % 1000 == 0, place & -place))
 
     def learn_chats(self) -> None:
         if not self.exam.chats.known:
@@ -142,6 +144,6 @@ class _Learner:
         self._improve(lambda ours: len(self.exam.missed_chats(ours)), options)
         if not self._is_stock:
             specials = self.tokenizer.convert_ids_to_tokens(sorted(self.tokenizer.special_ids))
-            self.keep(
-                {"stop_tokens": any_of(specials).findall(table.get("assistant>user", ""))[:1]}
-            )
+            ends = chat_templates.texts_after_a_reply(self._witness, self.tokenizer)
+            stops = [name for text in ends for name in any_of(specials).findall(text)[:1]]
+            self.keep({"stop_tokens": list(dict.fromkeys(stops))})

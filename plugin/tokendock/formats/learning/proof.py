@@ -2,19 +2,21 @@
 
 import random
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate, chain, groupby
 from typing import Any
 
 from jinja2 import TemplateError
 
 from tokendock.errors import LoadError
-from tokendock.formats.learning import corpus
+from tokendock.formats.learning import aimed, corpus
 from tokendock.formats.learning.witness import Witness
 
 Ids = list[int]
 _SHRINKING_STEPS = 400
 _DECODED_TEXTS = 500
+_BATCH_CHARACTERS = 200_000
 _short = reprlib.Repr()
 _short.maxstring, _short.maxlist, _short.maxdict, _short.maxlevel = 200, 16, 8, 4
 
@@ -64,8 +66,13 @@ class Exam:
         words = (tokenizer.decode([token_id]) for token_id in ids)
         self._words = [word for word in words if word not in self._markers]
 
-    def _asked(self, texts: list[Any]) -> Answers:
-        return Answers(texts, self.witness.encode(texts, True))
+    def _asked(self, texts: list[Any], watched: bool = True) -> Answers:
+        """In batches, so that only a class that hangs meets the time limit."""
+        encode = self.witness.encode_watched if watched else self.witness.encode
+        ends = accumulate(map(len, texts))
+        batches = groupby(zip(texts, ends, strict=True), lambda each: each[1] // _BATCH_CHARACTERS)
+        rows = (encode([text for text, _ in batch], True) for _, batch in batches)
+        return Answers(texts, list(chain.from_iterable(rows)))
 
     @cached_property
     def texts(self) -> Answers:
@@ -75,6 +82,16 @@ class Exam:
     @cached_property
     def long_texts(self) -> Answers:
         return self._asked(corpus.long_texts(self._markers))
+
+    @cached_property
+    def constants(self) -> list[str | int]:
+        return self.witness.constants()
+
+    def _aimed_texts(self) -> Iterator[Answers]:
+        known = set(self._markers)
+        constants = [each for each in self.constants if not _is_reserved(each, known)]
+        yield self._asked(aimed.constant_texts(constants))
+        yield self._asked(aimed.every_code_point(), watched=False)
 
     @cached_property
     def chats(self) -> Answers:
@@ -88,7 +105,9 @@ class Exam:
 
     def prove(self, tokenizer: Any) -> str:
         """Raises `DifferenceError`, or says how much was compared."""
-        for answers in (self.texts, self.long_texts):
+        count = 0
+        for answers in chain([self.texts, self.long_texts], self._aimed_texts()):
+            count += len(answers.known)
             if missed := answers.missed_by(lambda text: framed_ids(tokenizer, text)):
                 raise _text_difference(self.witness, tokenizer, min(missed, key=len), framed=True)
         texts = [text for text, _ in self.texts.known if isinstance(text, str)]
@@ -100,8 +119,23 @@ class Exam:
             chat = min(missed, key=lambda chat: len(str(chat)))
             [theirs] = self.witness.chat([chat])
             raise _difference(f"the chat {_short.repr(chat)}", theirs, chat_ids(tokenizer, chat))
-        count = len(self.texts.known) + len(self.long_texts.known)
-        return f"{count:,} texts and {len(self.chats.known):,} chats"
+        compared = f"{count:,} texts, with every code point, and {len(self.chats.known):,} chats"
+        return compared + self._untaken_branches()
+
+    def _untaken_branches(self) -> str:
+        untaken = self.witness.untaken_branches()
+        if by_text := sorted({place for place, reads_text in untaken if reads_text}):
+            raise DifferenceError(
+                f"The model's class treats some texts apart at {', '.join(by_text)}, and no text "
+                "that was tried is one of them. So its ids cannot be known without running it."
+            )
+        places = ", ".join(sorted({place for place, _ in untaken}))
+        return places and f". No text took the other way at {places}, so that was not compared"
+
+
+def _is_reserved(constant: str | int, markers: Collection[str]) -> bool:
+    """Hundreds of numbered markers, which the corpus has anyway, would crowd out the other tags."""
+    return constant in markers and any(map(str.isdigit, str(constant)))
 
 
 def prove_plain_texts(witness: Witness, tokenizer: Any) -> str:

@@ -1,7 +1,7 @@
 """Answers questions about a live tokenizer, in values that JSON can carry.
 
 It also runs as a script, `witness.py MODEL [REVISION]`, under whichever Python and transformers the
-model's class needs. So it imports nothing of tokendock, and answers one JSON line with another.
+model's class needs. So it imports only `class_code.py`, and answers one JSON line with another.
 """
 
 from __future__ import annotations
@@ -9,10 +9,18 @@ from __future__ import annotations
 import base64
 import json
 import os
+import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+if __package__:
+    from tokendock.formats.learning import class_code
+else:
+    import class_code  # type: ignore[no-redef]
 
 ROLES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
 _FLAGS = ("special", "lstrip", "rstrip", "single_word")
@@ -49,6 +57,7 @@ class Witness:
         self._tokenizer = tokenizer
         # Some old classes choke on the keywords that transformers now hands to `tokenize`.
         self._takes_calls = _or_none(tokenizer, "Hello") is not None
+        self._branches = class_code.Branches(tokenizer)
 
     def describe(self) -> dict[str, Any]:
         import transformers
@@ -100,6 +109,17 @@ class Witness:
     def encode(self, texts: list[Any], framed: bool) -> list[list[int] | None]:
         """An item is a text, or a pair as a list."""
         return [_or_none(self.encode_one, text, framed) for text in texts]
+
+    def constants(self) -> list[str | int]:
+        return class_code.constants(self._tokenizer)
+
+    def encode_watched(self, texts: list[Any], framed: bool) -> list[list[int] | None]:
+        """Slower than `encode`, since it notes the branches that the texts take."""
+        with self._branches.watched():
+            return self.encode(texts, framed)
+
+    def untaken_branches(self) -> list[tuple[str, bool]]:
+        return self._branches.untaken()
 
     def encode_one(self, text: Any, framed: bool) -> list[int]:
         tokenizer, texts = self._tokenizer, [text] if isinstance(text, str) else text
@@ -177,7 +197,15 @@ def _with_tokens_added_last(cls: Any, model: str, options: dict[str, Any]) -> An
     return tokenizer
 
 
+def _end_with_parent(parent: int) -> None:
+    """A parent that is killed cannot stop a class that hangs."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os.killpg(0, signal.SIGKILL)
+
+
 def _serve(model: str, revision: str | None = None) -> None:
+    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     # The model's code may print or read, and must not get between a question and its answer.
     questions, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -4,16 +4,15 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from sentencepiece import SentencePieceProcessor, sentencepiece_model_pb2
+from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers
 
+from tokendock.formats.sentencepiece.schema import ModelProto, Piece
 from tokendock.tokenizer.codec import Codec, Located
 from tokendock.tokenizer.merges import merges_by_rank
 from tokendock.tokenizer.text_rules import TextRules
 
 SPACE = "▁"
-ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
-Piece = ModelProto.SentencePiece
 
 
 class PieceCodec(Codec):

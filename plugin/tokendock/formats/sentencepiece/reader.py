@@ -16,7 +16,8 @@ from tokendock.formats.config import (
     TokenizerConfig,
 )
 from tokendock.formats.files import ModelFiles
-from tokendock.formats.sentencepiece.codec import ModelProto, Piece, PieceCodec
+from tokendock.formats.sentencepiece.codec import PieceCodec
+from tokendock.formats.sentencepiece.schema import ModelProto, Piece
 from tokendock.formats.vocabulary import (
     BACKEND_FILE,
     add_to_backend,
