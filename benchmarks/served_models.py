@@ -99,6 +99,6 @@ MODELS: dict[str, tuple[str, Callable[[Path], object]]] = {
     "dart": ("Dart v2", write_dart_tokenizer),
     "mitre": ("MITRE", write_real_mitre),
     "logos": ("Logos", _write_logos),
-    "tiktoken": ("Kimi K2", lambda folder: copy_of("kimi-k2", folder)),
+    "tiktoken": ("Kimi K2.6", lambda folder: copy_of("kimi-k26", folder)),
     "sentencepiece": ("ChatGLM3", lambda folder: copy_of("chatglm3", folder)),
 }
