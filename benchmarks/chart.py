@@ -27,7 +27,7 @@ SERVING: Groups = {
         ("New long prompts", "Long prompts, all new"),
         ("Streaming", "Streamed tokens"),
     ]
-    for model in ("Logos", "Kimi K2.6")
+    for model in ("Logos", "Kimi K2")
 }
 COLOURS = ["#2a78b5", "#e08a2e", "#6a9f58"]
 

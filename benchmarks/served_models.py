@@ -90,6 +90,12 @@ def _write_logos(folder: Path) -> None:
     edit_config(folder, tokenizer_class="LogosTokenizer", auto_map=classes)
 
 
+def _write_kimi(folder: Path) -> None:
+    """The one revision of K2's class that runs on transformers 5, with stand-in ranks."""
+    for path in shared_path("assets/real-tokenizers/kimi-k2").glob("*.*"):
+        shutil.copyfile(path, folder / path.name)
+
+
 def write_dart_tokenizer(folder: Path) -> None:
     for path in shared_path("assets/dart/v2-sft").glob("tokenizer*"):
         shutil.copyfile(path, folder / path.name)
@@ -99,6 +105,6 @@ MODELS: dict[str, tuple[str, Callable[[Path], object]]] = {
     "dart": ("Dart v2", write_dart_tokenizer),
     "mitre": ("MITRE", write_real_mitre),
     "logos": ("Logos", _write_logos),
-    "tiktoken": ("Kimi K2.6", lambda folder: copy_of("kimi-k26", folder)),
+    "tiktoken": ("Kimi K2", _write_kimi),
     "sentencepiece": ("ChatGLM3", lambda folder: copy_of("chatglm3", folder)),
 }

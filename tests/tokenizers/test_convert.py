@@ -158,6 +158,8 @@ def test_a_class_that_hangs_leaves_no_process_and_no_folder(ending, tmp_path):
         env=os.environ | {"PID_FILE": str(pids), "TMPDIR": str(temporary)},
         stderr=subprocess.PIPE,
         text=True,
+        # A shell's background jobs inherit an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_for(lambda: pids.exists() and pids.read_text().endswith(" "))
     if not limit:

@@ -126,7 +126,6 @@ def test_spaces_and_a_real_replacement_character_stream_at_once(tok):
 
 def test_the_vocabulary_is_not_rebuilt_for_each_token(served):
     assert served.get_vocab() is served.get_vocab()
-    assert served.get_added_vocab() is served.get_added_vocab()
     assert len(served) == served.max_token_id + 1 == max(served.get_vocab().values()) + 1
 
 

@@ -78,7 +78,7 @@ def assert_expected(tok, name):
         if row["decoded"] in (text, unicodedata.normalize("NFC", text)):
             assert tok.decode(row["ids"]) == row["decoded"]
     assert tok.eos_token_id == expected["eos_token_id"]
-    if chat := expected["chat"]:
+    if chat := expected.get("chat"):
         options = {"add_generation_prompt": True, "chat_template": tok.chat_template or CHATML}
         assert (
             tok.apply_chat_template(chat["messages"], return_dict=False, **options) == chat["ids"]
@@ -200,7 +200,7 @@ def test_tools_reach_the_prompt_or_are_refused(name):
     history = tool_history(city="Quito")
     chats = [
         ({"conversation": history[:1], "tools": [TOOL]}, "lookup"),
-        ({"conversation": history}, "Quito"),
+        ({"conversation": history, "tools": [TOOL]}, "Quito"),
     ]
     shows = SHOWS.get(name, (False, False))
     for (chat, word), is_shown in zip(chats, shows, strict=True):
@@ -215,6 +215,11 @@ def test_tools_reach_the_prompt_or_are_refused(name):
         assert word in advised
     found = probes.tools(Subject(load(name), None, [], [], None))
     assert found.status == ("ok" if all(shows) else "warn")
+
+
+def test_hunyuan_shows_an_earlier_call_only_beside_the_tools():
+    with pytest.raises(ValueError, match=r"not show earlier tool calls\. Send the tools too"):
+        load("hunyuan").apply_chat_template(tool_history(city="Quito"))
 
 
 def test_a_null_in_the_config_does_not_hide_the_map_of_special_tokens():

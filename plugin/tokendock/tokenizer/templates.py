@@ -80,17 +80,20 @@ def with_parts_joined(template: str, messages: list[Any]) -> list[Any]:
     return list(map(joined, messages)) if kinds else messages
 
 
-def unseen_parts(render: Callable[[list[Any], list[Any]], str]) -> list[str]:
-    """What `render(messages, tools)` refuses or leaves out, of a chat that uses a tool."""
+def unseen_parts(render: Callable[[list[Any], Any], str], has_tools: bool = True) -> list[str]:
+    """What `render(messages, tools)` refuses or leaves out, of a chat that uses a tool.
+
+    Hunyuan's template shows an earlier call only if the request still `has_tools`.
+    """
     first = _or_nothing(render, _PROBE_MESSAGES[1:2], _PROBE_TOOLS)
-    later = _or_nothing(render, _PROBE_MESSAGES[1:], _PROBE_TOOLS)
+    later = _or_nothing(render, _PROBE_MESSAGES[1:], _PROBE_TOOLS if has_tools else None)
     marks = {_TOOLS: ("tool", first), _CALLS: ("call", later), _RESULTS: ("result", later)}
     return [part for part, (mark, text) in marks.items() if f"{_MARK}_{mark}" not in text]
 
 
 @lru_cache(32)
-def _unseen_in(template: str) -> list[str]:
-    return unseen_parts(partial(_by_template, template))
+def _unseen_in(template: str, has_tools: bool) -> list[str]:
+    return unseen_parts(partial(_by_template, template), has_tools)
 
 
 def _without_calls(message: Any) -> Any:
@@ -114,7 +117,7 @@ def require_tools_shown(
     """
     if not all(isinstance(message, Mapping) for message in messages):
         return
-    unseen = _unseen_in(template)
+    unseen = _unseen_in(template, bool(options.get("tools")))
     others: dict[str, tuple[Any, dict[str, Any]]] = {}
     if (tools := options.get("tools")) and (_TOOLS in unseen or _lacks_names(text, tools)):
         others[_TOOLS] = messages, options | {"tools": None}
@@ -126,7 +129,9 @@ def require_tools_shown(
     for part, without in others.items():
         text = render(messages, options) if text is None else text
         if _or_nothing(render, *without) == text:
-            raise ValueError(f"This model's chat template does not show {part}. {_ADVICE}")
+            needs_tools = part != _TOOLS and not tools and part not in _unseen_in(template, True)
+            advice = "Send the tools too." if needs_tools else _ADVICE
+            raise ValueError(f"This model's chat template does not show {part}. {advice}")
 
 
 def _lacks_names(text: str | None, tools: Any) -> bool:

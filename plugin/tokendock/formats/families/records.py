@@ -115,8 +115,11 @@ def _glm4(config: TokenizerConfig, chats_in_code: bool) -> Keys:
     }
 
 
-def _kimi(config: TokenizerConfig, is_k2: bool, **chats: Any) -> Keys:
-    """K2 reserves two ids more than its model has, and finds fewer tokens before it cuts a text."""
+def _kimi(config: TokenizerConfig, is_k2: bool, others: str = "late", **chats: Any) -> Keys:
+    """K2 reserves two ids more than its model has, and finds fewer tokens before it cuts a text.
+
+    It finds the `others` afterwards, but at its launch it never did.
+    """
     early = [*config.named_specials(), *(() if is_k2 else _declared(config))]
     early = [] if config.split_special_tokens else early
     upper, lower = (
@@ -132,7 +135,7 @@ def _kimi(config: TokenizerConfig, is_k2: bool, **chats: Any) -> Keys:
         "vocab_file": "tiktoken.model",
         "pat_str": rf"[\p{{Han}}]+|{words}|{rest}",
         "appended_tokens": ["<|reserved_token_{id}|>"] * (258 if is_k2 else 256),
-        "token_matching": {"*": "late"} | dict.fromkeys(early, "early"),
+        "token_matching": {"*": others} | dict.fromkeys(early, "early"),
         "max_run": 25_000,
         "max_chunk": 400_000,
         "stop_tokens": _present(config, "<|im_end|>", "<|end_of_msg|>"),
@@ -250,7 +253,8 @@ def _kimi_family(
 
 
 _LEFT = {"padding_side": "left"}
-_K2 = ("bfea5f49d18377ad5f4f8485", "e79a1b50ccf8b2b36393b6ad", "47813c50aece46a53b317d98")
+_K2_LAUNCH = ("bfea5f49d18377ad5f4f8485",)
+_K2 = ("e79a1b50ccf8b2b36393b6ad", "47813c50aece46a53b317d98")
 
 FAMILIES = [
     Family(
@@ -293,6 +297,7 @@ FAMILIES = [
         {"ChatGLM4Tokenizer": ("f487670a14afeb1d2dc6e1f0",)},
         partial(_glm4, chats_in_code=False),
     ),
+    _kimi_family("K2 at its launch", _K2_LAUNCH, _K2_LAUNCH, is_k2=True, others="never"),
     _kimi_family("K2", _K2, _K2, is_k2=True),
     _kimi_family(
         "K2 0905",
