@@ -14,7 +14,7 @@ TOKENIZER = "tokendock.engines.trtllm.Tokenizer"
 
 
 def main(model: str) -> None:
-    with LLM(model, custom_tokenizer=TOKENIZER, guided_decoding_backend="xgrammar") as llm:
+    with LLM(model, custom_tokenizer=TOKENIZER) as llm:
         prompt = llm.tokenizer.apply_chat_template({"general": "1girl, solo"})
         options = DartOptions(ban="* hat", one_of=["@hair_color"], min_tags=5, max_tags=12)
         mask = GuidedDecodingParams(grammar=llm.tokenizer.dart_grammar(prompt, options))

@@ -1,8 +1,4 @@
-"""The Dart mask in TensorRT-LLM's guided decoder, against the exported grammar in its place.
-
-The grammar's speed depends much on xgrammar's version. For the one that release 1.2.1 pins, run
-`.venv-trtllm/bin/python -m benchmarks trtllm_matcher` after `scripts/test-trtllm`.
-"""
+"""The Dart mask in TensorRT-LLM's guided decoder, against the exported grammar in its place."""
 
 import tempfile
 from collections.abc import Iterator
@@ -43,7 +39,7 @@ def measure(client: Tokenizer, factory: Any, max_tags: int | None) -> Iterator[R
         )
         return {
             "tokendock": GuidedDecodingParams(client.dart_grammar(start + prompt, options)),
-            PEER: GuidedDecodingParams(export_grammar(rules, start + prompt, options, spelt=True)),
+            PEER: GuidedDecodingParams(export_grammar(rules, start + prompt, options)),
         }
 
     def admit(name: str, given: dict[str, Any]) -> Any:
@@ -55,7 +51,6 @@ def measure(client: Tokenizer, factory: Any, max_tags: int | None) -> Iterator[R
     def admitted(round_: int) -> dict[str, Any]:
         given = requests(round_)
         matchers = {name: admit(name, given) for name in NAMES}
-        # From the grammar's choices, since xgrammar 0.1.32 loses some of the legal tags.
         open_tags = np.intersect1d(general, xgrammar_allowed(matchers[PEER], len(client)))
         return matchers | {"reply": rng.choice(open_tags, STEPS, replace=False).tolist()}
 

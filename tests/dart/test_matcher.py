@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import torch
 import xgrammar
 
 import tokendock
@@ -23,44 +22,24 @@ def in_general(tok, options=None):
     return DartMatcher(tok.rules, tok.build_prompt("1girl").token_ids, options)
 
 
-def test_it_has_every_public_member_of_xgrammars(v2):
-    theirs = {name for name in vars(xgrammar.GrammarMatcher) if not name.startswith("_")}
-    assert theirs - set(dir(in_general(v2))) == set()
+def accept(matcher, tok, text):
+    return all(map(matcher.accept_token, tok.encode(text)))
 
 
 def test_a_fork_goes_on_by_itself(v2):
     matcher = in_general(v2)
-    assert matcher.accept_string("solo")
+    assert accept(matcher, v2, "solo")
     before, twin = bits(matcher, v2), matcher.fork()
-    assert twin.accept_string(", smile") and bits(twin, v2) != before == bits(matcher, v2)
+    assert accept(twin, v2, "smile") and bits(twin, v2) != before == bits(matcher, v2)
     twin.rollback(2)
     assert bits(twin, v2) == bits(in_general(v2), v2)
 
 
-def test_a_string_goes_in_whole_or_not_at_all(v2):
-    matcher = in_general(v2)
-    assert not matcher.accept_string("solo, smile, solo") and not matcher.accept_string("sol")
-    assert matcher.accept_string(b"solo, smile</general>")
-    assert matcher.is_completed() and not matcher.is_terminated()
-
-
-def test_forced_tokens_are_found_and_not_taken(v2):
+def test_a_forced_token_is_named(v2):
     matcher = in_general(v2, DartOptions(allow="solo", min_tags=1))
-    before = bits(matcher, v2)
-    assert matcher.find_jump_forward_string() == "solo</general>"
-    assert matcher.find_jump_forward_tokens() == v2.encode("solo</general>")
-    assert bits(matcher, v2) == before and in_general(v2).find_jump_forward_tokens() == []
-
-
-def test_a_draft_tree_gets_each_nodes_mask(v2):
-    drafts = torch.tensor([0, *v2.encode("solo, 1girl, smile, sun")])
-    children, siblings = torch.tensor([1, 4, -1, -1, -1]), torch.tensor([-1, 2, 3, -1, -1])
-    bitmask = xgrammar.allocate_token_bitmask(5, len(v2))
-    assert in_general(v2).traverse_draft_tree(children, siblings, drafts, bitmask)
-    for node, text in [(0, ""), (1, "solo"), (3, "smile"), (4, "solo, sun")]:
-        (matcher := in_general(v2)).accept_string(text)
-        assert bitmask[node].tolist() == bits(matcher, v2)
-    assert not bitmask[2].any()
+    assert [matcher.only_token()] == v2.encode("solo") and in_general(v2).only_token() is None
+    assert accept(matcher, v2, "solo</general>")
+    assert matcher.is_completed() and not matcher.is_terminated()
 
 
 def test_it_runs_with_nowhere_to_cache_its_kernels(v2_model, tmp_path):

@@ -1,17 +1,13 @@
-"""What TensorRT-LLM does with a tokenizer and with logits processors.
+"""What TensorRT-LLM does with a tokenizer.
 
 Written from the engine's source, whose files each docstring names. It imports nothing of ours.
 """
 
-import copy
 import importlib
-import inspect
 import pickle
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import llguidance
-import torch
 import xgrammar
 from transformers import PreTrainedTokenizerFast
 
@@ -77,46 +73,3 @@ def llguidance_tokenizer(tokenizer, padded_width):
     """_torch/pyexecutor/grammar_matcher.py"""
     _, backend_json, (eos,) = guided_decoding_config(tokenizer)
     return llguidance.LLTokenizer(backend_json, n_vocab=padded_width, eos_token=eos)
-
-
-@dataclass
-class Request:
-    """executor/ipc.py pickles each request, and llm_request.py copies it for each sample."""
-
-    id: int
-    prompt: list
-    processor: object
-    beams: list = field(init=False)
-
-    def __post_init__(self):
-        self.beams = [list(self.prompt)]
-
-    @classmethod
-    def sent(cls, id_, prompt, processor):
-        return cls(id_, prompt, copy.deepcopy(pickle.loads(pickle.dumps(processor))))
-
-    def histories(self):
-        return [list(beam) for beam in self.beams]
-
-
-def padded_logits(rows, width, **tensor_options):
-    """Tensor parallelism pads the vocabulary, and slices the padding off again."""
-    return torch.randn(rows, width + 5, **tensor_options)[:, :width]
-
-
-def run_processors(requests, logits):
-    """_execute_logit_post_processors of the PyTorch backend. A request has a row for each beam."""
-    first = 0
-    for request in requests:
-        assert 4 <= len(inspect.signature(request.processor).parameters) <= 5
-        count = len(request.beams)
-        rows = logits[first : first + count].view(count, 1, -1)
-        request.processor(request.id, rows, request.histories(), None, None)
-        first += count
-
-
-def run_batched_processor(processor, requests, logits, stream_ptr=None):
-    """sampling_params.py: the legacy backend, whose logits are [1, beams, width]."""
-    rows = [each[None] for each in logits.split([len(request.beams) for request in requests])]
-    histories = [request.histories() for request in requests]
-    processor([each.id for each in requests], rows, histories, stream_ptr, [None] * len(requests))

@@ -5,13 +5,16 @@ Written from the engine's source, whose functions each docstring names. It impor
 
 import sys
 from abc import ABC, abstractmethod
+from copy import deepcopy
 from enum import Enum
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Literal, NamedTuple
 
 import llguidance
 import xgrammar
+from pydantic import BaseModel
 from transformers import PreTrainedTokenizerBase
 
 from tests.trtllm.contract import llguidance_tokenizer, xgrammar_tokenizer_info
@@ -79,6 +82,37 @@ def resolve_hf_chat_template(tokenizer, processor, chat_template, tools):
     return chat_template or tokenizer.get_chat_template(None, tools=tools)
 
 
+Policy = Enum("Policy", ["MAX_UTILIZATION", "GUARANTEED_NO_EVICT", "STATIC_BATCH"])
+
+
+class OldKvCacheConfig(BaseModel):
+    """llmapi/llm_args.py of release 1.2"""
+
+
+class KvCacheConfig(BaseModel):
+    """llmapi/llm_args.py. The model decides what "auto" is."""
+
+    use_kv_cache_manager_v2: bool | Literal["auto"] = "auto"
+
+
+class BaseLLM:
+    """llmapi/llm.py. Reading the arguments loads the tokenizer, and building starts the workers."""
+
+    def __init__(self, load_tokenizer, policy=Policy.GUARANTEED_NO_EVICT, **given):
+        defaults = dict.fromkeys(
+            ["guided_decoding_backend", "speculative_config", "max_beam_width"]
+        )
+        self.args = SimpleNamespace(
+            **{"kv_cache_config": KvCacheConfig(), **defaults, **given},
+            scheduler_config=SimpleNamespace(capacity_scheduler_policy=policy),
+            tokenizer=load_tokenizer(),
+        )
+        self._build_model()
+
+    def _build_model(self):
+        self.workers_args = deepcopy(vars(self.args) | {"tokenizer": None})
+
+
 class Engine:
     """Each instance has parts of its own to be wrapped."""
 
@@ -93,6 +127,7 @@ class Engine:
         self.inputs = self._module(
             "inputs.utils", resolve_hf_chat_template=resolve_hf_chat_template
         )
+        self.llm = self._module("llmapi.llm", BaseLLM=type("LLM", (BaseLLM,), {}))
         self._module("bindings.executor", GuidedDecodingParams=GuidedDecodingParams)
         self._module("tokenizer.tokenizer", TokenizerBase=PreTrainedTokenizerBase)
 

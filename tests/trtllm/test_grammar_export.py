@@ -10,21 +10,20 @@ from tests.dart.builders import random_options, random_rules, tie_characters, wr
 from tests.trtllm.contract import xgrammar_tokenizer_info
 from tests.trtllm.walks import xgrammar_allowed
 from tokendock.dart import DartOptions
-from tokendock.dart.grammar import export_grammar, id_spellings
+from tokendock.dart.grammar import export_grammar
 from tokendock.engines.trtllm import Tokenizer
 
-NO_TOKEN_RULE = Version(version("xgrammar")) <= Version("0.1.32")
+needs_token_rule = pytest.mark.skipif(
+    Version(version("xgrammar")) <= Version("0.1.32"), reason="no Token(...)"
+)
 
 
 def matcher_of(info, grammar):
     return xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(info).compile_grammar(grammar))
 
 
-@pytest.mark.parametrize(
-    "spelt",
-    [True, pytest.param(False, marks=pytest.mark.skipif(NO_TOKEN_RULE, reason="no Token(...)"))],
-)
-def test_the_first_token_has_the_masks_choices_under_random_rules(spelt):
+@needs_token_rule
+def test_the_first_token_has_the_masks_choices_under_random_rules():
     for seed in range(150):
         rng = random.Random(seed)
         rules = random_rules(rng)
@@ -35,12 +34,13 @@ def test_the_first_token_has_the_masks_choices_under_random_rules(spelt):
         expected = reference.allowed(rules, prompt, options)
         if expected == {rules.vocabulary.pad}:
             expected = {rules.vocabulary.eos}
-        tokens = id_spellings(rules.vocab_size) if spelt else rules.vocabulary.tokens
+        tokens = rules.vocabulary.tokens
         info = xgrammar.TokenizerInfo(tokens, stop_token_ids=[rules.vocabulary.eos])
-        matcher = matcher_of(info, export_grammar(rules, prompt, options, spelt=spelt))
+        matcher = matcher_of(info, export_grammar(rules, prompt, options))
         assert set(xgrammar_allowed(matcher, rules.vocab_size)) == expected, seed
 
 
+@needs_token_rule
 @pytest.mark.parametrize("version", ["v1", "v2"])
 @pytest.mark.parametrize(
     "options", [None, DartOptions(ban="*hair, sunflower", min_tags=3, max_tags=5)]
@@ -55,7 +55,7 @@ def test_walks_through_the_engines_vocabulary_differ_only_by_repeats(tmp_path, v
     info = xgrammar_tokenizer_info(dart, width)
     for length in range(20):
         prompt = reference.walk(rng, dart.rules, length % 7)
-        grammar = export_grammar(dart.rules, prompt, options, spelt=True)
+        grammar = export_grammar(dart.rules, prompt, options)
         matcher, output = matcher_of(info, grammar), []
         while not matcher.is_terminated():
             expected = reference.allowed(dart.rules, prompt + output, options, len(prompt))
@@ -66,10 +66,11 @@ def test_walks_through_the_engines_vocabulary_differ_only_by_repeats(tmp_path, v
             assert matcher.accept_token(output[-1])
 
 
+@needs_token_rule
 def test_the_prompts_copyright_opens_its_characters(tmp_path):
     dart = Tokenizer.from_pretrained(write_dart(tmp_path, edit=tie_characters))
     prompt = dart.encode("<|bos|><copyright>touhou</copyright>")
-    grammar = export_grammar(dart.rules, prompt, spelt=True)
+    grammar = export_grammar(dart.rules, prompt)
     matcher = matcher_of(xgrammar_tokenizer_info(dart, len(dart)), grammar)
     assert matcher.accept_token(dart.convert_tokens_to_ids("<character>"))
     allowed = dart.convert_ids_to_tokens(xgrammar_allowed(matcher, len(dart)))

@@ -21,7 +21,6 @@ from tests.trtllm.contract import workers_tokenizer
 from tests.trtllm.executor import Executor, Job
 from tests.trtllm.stand_in import GuidedDecodingParams, GuideType
 from tokendock.dart import DartMatcher, DartOptions
-from tokendock.dart.grammar import export_grammar
 from tokendock.engines.trtllm import Tokenizer, matchers
 from tokendock.engines.trtllm.mask_request import MARK, write_request
 
@@ -172,8 +171,10 @@ def test_a_worker_that_lost_a_tokenizer_object_fails_the_request(client, engine,
 
 def test_other_requests_pass_through(client, engine, folder):
     factory = start_worker(engine, folder)
-    exported = GuidedDecodingParams(export_grammar(client.rules, [0], spelt=True))
-    for params in (exported, GuidedDecodingParams(MARK, GuideType.REGEX)):
+    for params in (
+        GuidedDecodingParams('root ::= "a"'),
+        GuidedDecodingParams(MARK, GuideType.REGEX),
+    ):
         matcher = factory.create(params, stop_token_ids=[7])
         assert type(matcher) is xgrammar.GrammarMatcher
         assert matcher.stop_token_ids == [7]
@@ -196,6 +197,7 @@ def test_only_a_dart_model_wraps_the_engine_and_only_once(engine, folder, folder
         ("matchers", "XGrammarMatcherFactory", None),
         ("matchers", "LLGuidanceMatcherFactory", type("F", (), {"create": lambda self, job: 0})),
         ("matchers", "GrammarMatcher", type("M", (), {"__abstractmethods__": {"jump"}})),
+        ("llm", "BaseLLM", type("L", (), {})),
         ("inputs", "resolve_hf_chat_template", lambda model, tokenizer: None),
     ],
 )

@@ -12,28 +12,11 @@ from tokendock.dart.mask import layout
 from tokendock.dart.options import DartOptions
 from tokendock.dart.rules import DartRules
 
-# A code point past the end of Unicode, then a control character. A grammar can ask for these,
-# but no text holds them.
-_MARK = b"\xf7\xbf\xbf\xbf\x1f"
-_MARK_EBNF = r'"\U001FFFFF\u001F"'
-_FIRST_LETTER = 0x10000
-
-
-def id_spellings(vocab_size: int) -> list[bytes]:
-    """A stand-in for the bytes of each id: the mark, and a letter of its own.
-
-    This lets a grammar name ids where xgrammar has no `Token(...)`. The tags' own text would not
-    do: `sun` and `flower` would pass for `sunflower`, and compiling would take many minutes.
-    """
-    return [_MARK + chr(_FIRST_LETTER + id_).encode() for id_ in range(vocab_size)]
-
 
 def export_grammar(
     rules: DartRules,
     prompt_ids: Sequence[int],
     options: DartOptions | None = None,
-    *,
-    spelt: bool = False,
 ) -> str:
     """EBNF for what may follow the prompt. It names tokens with xgrammar's `Token(...)`.
 
@@ -41,16 +24,15 @@ def export_grammar(
         rules: `tokenizer.rules`.
         prompt_ids: The prompt that the grammar will be sent with.
         options: The request's bans, groups and bounds.
-        spelt: Names tokens by `id_spellings` instead, for a server whose vocabulary is those.
     """
-    return _Writer(rules, rules.states.after(prompt_ids, options), spelt).grammar()
+    return _Writer(rules, rules.states.after(prompt_ids, options)).grammar()
 
 
 class _Writer:
     """Writes one rule for each position of the mask that the prompt can lead to."""
 
-    def __init__(self, rules: DartRules, state: np.ndarray, spelt: bool) -> None:
-        self._rules, self._state, self._spelt = rules, state, spelt
+    def __init__(self, rules: DartRules, state: np.ndarray) -> None:
+        self._rules, self._state = rules, state
         self._compiled = rules.compiled
         self._definitions: dict[str, str] = {}
         self._reached: list[int] = []
@@ -101,12 +83,7 @@ class _Writer:
         return " | ".join(choices)
 
     def _any_of(self, ids: Sequence[int]) -> str:
-        if not self._spelt:
-            return f"Token({', '.join(map(str, ids))})"
-        letters = np.add(ids, _FIRST_LETTER)
-        runs = np.split(letters, np.flatnonzero(np.diff(letters) > 1) + 1)
-        ranges = "".join(rf"\U{run[0]:08X}-\U{run[-1]:08X}" for run in runs)
-        return f"{_MARK_EBNF} [{ranges}]"
+        return f"Token({', '.join(map(str, ids))})"
 
     def _flags(self, words: np.ndarray) -> np.ndarray:
         return layout.unpack(words, self._rules.vocab_size)

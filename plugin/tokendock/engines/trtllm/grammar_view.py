@@ -10,7 +10,6 @@ from typing import Any
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from tokendock.dart.grammar import id_spellings
 from tokendock.engines.trtllm.forwarding import forwards_to
 from tokendock.tokenizer.base import BaseTokenizer
 from tokendock.tokenizer.grammar import NEVER_TEXT
@@ -50,7 +49,7 @@ class GrammarView(PreTrainedTokenizerFast):
     def _spellings(self) -> list[str]:
         if hasattr(self._exact, "rules"):
             # A tag's text depends on its neighbours, so no text grammar may match a Dart token.
-            table = id_spellings(len(self._exact))
+            table = [b""] * len(self._exact)
         else:
             table = self._exact.grammar_bytes()
         # Each id needs a key of its own. Of two with the same bytes, the first is a byte

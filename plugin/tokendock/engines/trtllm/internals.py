@@ -16,6 +16,7 @@ _MATCHERS = "tensorrt_llm._torch.pyexecutor.grammar_matcher"
 _FACTORIES = (f"{_MATCHERS}:XGrammarMatcherFactory", f"{_MATCHERS}:LLGuidanceMatcherFactory")
 _MATCHER_BASE = f"{_MATCHERS}:GrammarMatcher"
 _EBNF = "tensorrt_llm.bindings.executor:GuidedDecodingParams.GuideType.EBNF_GRAMMAR"
+_BUILD = "tensorrt_llm.llmapi.llm.BaseLLM._build_model"
 _CHAT_TEMPLATE = "tensorrt_llm.inputs.utils.resolve_hf_chat_template"
 
 
@@ -45,6 +46,20 @@ def match_through(matcher_class: type, matcher_for: Callable[[str], Any]) -> Non
 
     for factory in _FACTORIES:
         wrap(f"{factory}.create", create, "self", "guided_decoding_params")
+
+
+def settle_through(is_ours: Callable[[Any], bool], settle: Callable[[Any], None]) -> None:
+    """Has `settle` change or refuse the arguments of an engine whose tokenizer `is_ours`.
+
+    The engine loads its tokenizer as it reads them, and its workers get them afterwards.
+    """
+
+    def build_model(stock: Any, self: Any, *a: Any, **k: Any) -> Any:
+        if is_ours(self.args.tokenizer):
+            settle(self.args)
+        return stock(self, *a, **k)
+
+    wrap(_BUILD, build_model, "self")
 
 
 def ask_for_chat_template(tokenizer_class: type) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
 from transformers import PreTrainedTokenizerBase
@@ -13,6 +12,7 @@ from tokendock.engines.trtllm.chat_text import ChatText
 from tokendock.engines.trtllm.forwarding import forwards_to
 from tokendock.engines.trtllm.grammar_view import GrammarView
 from tokendock.engines.trtllm.mask_request import write_request
+from tokendock.engines.trtllm.settings import make_the_mask_hold
 from tokendock.formats.api import load, with_byte_table
 from tokendock.tokenizer.base import BaseTokenizer
 from tokendock.tokenizer.decoding import StreamDecoder
@@ -25,9 +25,8 @@ Source = str | os.PathLike[str]
 _NO_TEMPLATE = "{# The Dart prompt builder renders this chat. #}"
 
 
-def absolute(source: Source) -> str:
-    """A folder, as a process with another working directory can find it. A hub id stays."""
-    return str(Path(source).absolute()) if Path(source).is_dir() else os.fspath(source)
+def _is_ours_for_dart(tokenizer: Any) -> bool:
+    return isinstance(tokenizer, Tokenizer) and hasattr(tokenizer.wrapped, "rules")
 
 
 @forwards_to("wrapped")
@@ -37,11 +36,9 @@ class Tokenizer(TokenizerBase):
     Loading a Dart model also gives this process's engine the Dart mask and chat.
     """
 
-    def __init__(
-        self, wrapped: PreTrainedTokenizerBase, origin: tuple[str, dict[str, Any]] | None = None
-    ) -> None:
-        """`wrapped` is from `tokendock.load`, and `origin` that call's source and options."""
-        self.wrapped, self.origin = wrapped, origin
+    def __init__(self, wrapped: PreTrainedTokenizerBase) -> None:
+        """`wrapped` is from `tokendock.load`."""
+        self.wrapped = wrapped
         self._exact = with_byte_table(wrapped)
         self._is_dart = hasattr(wrapped, "rules")
         self._chats_in_code = self._is_dart or not self._exact.chat_format.uses_template
@@ -49,6 +46,7 @@ class Tokenizer(TokenizerBase):
         # This is the only code of ours that a worker runs before its first request.
         if self._is_dart and internals.is_installed():
             matchers.serve(wrapped.rules)
+            internals.settle_through(_is_ours_for_dart, make_the_mask_hold)
         if self._chats_in_code and internals.is_installed():
             internals.ask_for_chat_template(Tokenizer)
 
@@ -56,11 +54,10 @@ class Tokenizer(TokenizerBase):
     def from_pretrained(cls, source: Source, **options: Any) -> Self:
         """Loads `source`, a folder or a hub id, with the `options` of `tokendock.load`."""
         options = {"padding_side": "left", "truncation_side": "left", **options, "use_fast": True}
-        source = absolute(source)
-        return cls(load(source, **options), (source, options))
+        return cls(load(source, **options))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.wrapped, self.origin)
+        return type(self), (self.wrapped,)
 
     # Encoding
 
