@@ -1,6 +1,5 @@
 """Sends a bounded mix of good, bad and cancelled requests to a server on loopback."""
 
-import argparse
 import random
 import tempfile
 import warnings
@@ -129,11 +128,9 @@ def longest_delay():
     return longest
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
-    parser.add_argument("--requests", type=int, default=3000)
+def under_load(requests):
     warnings.filterwarnings("ignore", "deprecated")  # As the openai client calls /v1/completions.
-    share = parser.parse_args().requests // 5
+    share = requests // 5
     with tempfile.TemporaryDirectory() as folder:
         model = write_model(write_dart(Path(folder), "v2", edit=tie_characters), padding=11)
         tokenizer, memory = tokendock.load(model), []
@@ -147,7 +144,3 @@ def main():
     print(f"No rule broken and no server error. Memory after the first fifth: {growth:+.2%}")
     assert preempted and growth < MAX_GROWTH
     assert longest_delay() <= MAX_DELAY
-
-
-if __name__ == "__main__":
-    main()

@@ -12,10 +12,11 @@ import openai
 import pytest
 import torch
 
+from tests import fuzz
 from tests.commands import ROOT, run_python
 from tests.dart import reference, soak
 from tests.dart.builders import COLOURS, TAGS
-from tests.engine import serve
+from tests.engine import EngineFailure, serve
 from tests.test_docs import blocks
 
 pytestmark = pytest.mark.engine
@@ -29,7 +30,7 @@ BASE = TUNED.partition("<|identity")[0]
 
 @pytest.fixture(scope="module")
 def server(v2_model):
-    with serve(v2_model, *soak.CRAMPED, "--enable-prompt-embeds") as server:
+    with serve(v2_model, *soak.CRAMPED, "--enable-prompt-embeds", "--enable-scale-out") as server:
         yield server
 
 
@@ -270,3 +271,79 @@ def test_the_manuals_curl_command(server):
 def test_a_bad_chat_field_gets_a_400(server):
     with pytest.raises(openai.BadRequestError, match="rating cannot be"):
         chat(server, "solo", chat_template_kwargs={"rating": "mild"})
+
+
+def test_a_refused_value_does_not_stand_for_an_equal_one(server):
+    for key, good, bad in [("max_tags", 5, 5.0), ("mask", 1, 1.0)]:
+        for _ in range(2):
+            with pytest.raises(openai.BadRequestError):
+                tags_with(server, **{f"dart_{key}": bad})
+            assert tags_with(server, **{f"dart_{key}": good})
+
+
+def test_an_option_at_the_top_of_a_body_gets_a_400(server):
+    strays = [{key: "solo"} for key in ("dart_ban", "DART_BAN", "negative_prompt", "rating")]
+    strays.append({"extra_body": {"vllm_xargs": {"dart_ban": "solo"}}})
+    with httpx.Client(base_url=server.url, trust_env=False) as http:
+        for path, body in fuzz.usual_bodies("1girl", [0]).items():
+            for stray in strays:
+                reply = http.post(path, json={"model": server.model} | body | stray)
+                assert reply.status_code == 400 and "Send " in reply.text, (path, stray)
+        assert http.post(fuzz.CHAT, headers={"Content-Type": "application/json"}).status_code == 400
+
+
+def test_no_request_lifts_the_servers_bans(v2_model, tmp_path):
+    general = TAGS["general"]
+    banned = {*general[::2], *(tag for tag in general if tag.endswith(" hair"))}
+    lines = [tag.replace(" ", "_").upper() for tag in general[::2]]
+    (file := tmp_path / "bans.txt").write_text(
+        "\r\n".join([*lines, "", "* hair, no such"]), "utf-8-sig"
+    )
+    env = {"TOKENDOCK_BAN_FILE": str(file)}
+    with pytest.raises(EngineFailure, match="need --tokenizer-mode dart"), serve(v2_model, env=env):
+        pass
+    with serve(v2_model, "--tokenizer-mode", "tokendock", env=env) as server:
+        assert "match no tag, such as ['no such']" in server.log.read_text()
+        one = min(banned - {"1girl"})
+        [_, one_id] = httpx.post(
+            f"{server.url}/tokenize",
+            json={"prompt": f"<|bos|>{one}", "add_special_tokens": False},
+            trust_env=False,
+        ).json()["tokens"]
+        for prompt in (TUNED, BASE, "<|bos|>", "<general>", f"{TUNED}<|eos|>", [one_id]):
+            for body in [
+                {"vllm_xargs": {"dart_min_tags": 60}},
+                {"vllm_xargs": {"dart_allow": "*", "dart_ban": [], "dart_mask": 1}},
+                {"logit_bias": {one_id: 100}, "ignore_eos": True},
+            ]:
+                reply = complete(server, prompt, max_tokens=20, return_token_ids=True, **body)
+                assert one_id not in reply.token_ids and not banned & {*reply.text.split(", ")}
+        assert len(tags_with(server, dart_min_tags=5)) > 5
+        for body, cause in [
+            ({"vllm_xargs": {"dart_mask": 0}}, "bans some tags"),
+            ({"structured_outputs": {"choice": [one]}}, "None of the choices"),
+        ]:
+            with pytest.raises(openai.BadRequestError, match=cause):
+                complete(server, **body)
+
+
+def test_no_generated_request_harms_the_server(server):
+    assert list(fuzz.faults(server, "1girl, solo")) == []
+
+
+def test_a_streamed_response_says_why_it_is_refused(server):
+    body = {"model": server.model, "input": "1girl", "vllm_xargs": {"dart_max_tags": -1}}
+    reply = httpx.post(f"{server.url}/v1/responses", json=body | {"stream": True}, trust_env=False)
+    assert "event: error" in reply.text and "dart_max_tags must be" in reply.text
+
+
+def test_no_number_ends_the_engine(server):
+    def generate(**params):
+        body = {"token_ids": [0], "sampling_params": params}
+        return httpx.post(f"{server.url}/inference/v1/generate", json=body, trust_env=False)
+
+    assert generate(max_tokens=2**31).status_code == 200
+    assert generate(seed=2**63).status_code == 400
+    assert generate(trace_decode_token_ids=[]).status_code == 400
+    endless = generate(max_tokens=2**31, min_tokens=2**20, extra_args={"dart_mask": 0})
+    assert "room for only" in endless.text

@@ -9,6 +9,7 @@ import httpx
 import openai
 import pytest
 
+from tests import fuzz
 from tests.engine import serve
 from tests.kimi.models import write_model
 from tests.kimi.revisions import TOOL, TYPED, chat_ids, controls, ours, tool_history
@@ -165,3 +166,14 @@ def test_k2_at_its_real_width(backend, tmp_path):
         body["model"] = server.model
         ids = httpx.post(f"{server.url}/tokenize", json=body, trust_env=False).json()["tokens"]
         assert ids == chat_ids(ours("kimi-k2"), body["messages"], add_generation_prompt=True)
+
+
+def test_no_generated_request_harms_the_server(server):
+    assert list(fuzz.faults(server, "Hello!")) == []
+
+
+def test_a_number_that_the_engine_cannot_be_sent_gets_a_400(server):
+    with pytest.raises(openai.BadRequestError, match="past 64 bits"):
+        chat(
+            server, [{"role": "user", "content": "a"}], repetition_detection={"min_count": -(2**64)}
+        )

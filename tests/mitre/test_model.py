@@ -2,6 +2,7 @@
 
 import json
 import random
+import subprocess
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from tests.commands import run_python
 from tests.mitre import builders
 from tests.mitre.reference import EOS
+from tests.tokenizers.real_models import classes_python
 from tokendock.engines.vllm.mitre.config import MitreConfig
 from tokendock.engines.vllm.mitre.registers import similar_lengths
 from tokendock.engines.vllm.mitre.weights import checked_weights
@@ -96,6 +98,19 @@ def test_a_config_that_is_not_implemented_is_named(change, message):
         MitreConfig(**{key: value for key, value in (CONFIG | change).items() if value is not None})
 
 
+def test_the_keys_that_transformers_4_saved_are_accepted():
+    program = "import transformers; print(transformers.PretrainedConfig().to_json_string(False))"
+    saved = json.loads(subprocess.check_output([classes_python(), "-c", program]))
+    saved = {key: value for key, value in saved.items() if not key.endswith("s_token_id")}
+    assert "add_cross_attention" in saved
+    assert MitreConfig(**saved | CONFIG | {"pad_token_id": 1, "is_decoder": True}).d_model == 64
+
+
+@pytest.mark.engine
+def test_the_side_pass_and_the_beams_keep_their_bounds(model):
+    run_python("-m", "tests.mitre.bounds_job", model)
+
+
 @pytest.mark.parametrize("prefix", ["", "decoder.", "model.decoder."])
 def test_weights_load_with_any_prefix_and_a_tied_head(prefix):
     weights = {k.replace("decoder.", prefix): w for k, w in builders.random_weights(CONFIG).items()}
@@ -141,8 +156,7 @@ from types import SimpleNamespace
 import pytest
 from vllm import EngineArgs, envs
 from vllm.platforms import current_platform
-from tokendock.engines.vllm import internals
-from tokendock.engines.vllm.mitre.requests import check_engine
+from tokendock.engines.vllm.mitre.requests import check_attention, check_engine
 with pytest.raises(ValueError, match="needs --tokenizer-mode mitre"):
     EngineArgs({str(model)!r}, tokenizer_mode="hf").create_model_config()
 config = EngineArgs({str(model)!r}).create_engine_config()
@@ -150,9 +164,14 @@ check_engine(config)
 type(current_platform).uses_standalone_cpu_model_runner = lambda _: True
 with pytest.raises(ValueError, match="cannot run with the standalone CPU runner"):
     check_engine(config)
-backend = SimpleNamespace(forward_includes_kv_cache_update=True, get_name=lambda: "HPC_ATTN")
-with pytest.raises(ValueError, match="HPC_ATTN"):
-    internals.check_cache_writes(SimpleNamespace(attn_backend=backend))
+from vllm.v1.attention.backends.registry import AttentionBackendEnum
+for name in ("ROCM_ATTN", "ROCM_AITER_FA", "TURBOQUANT", "CUSTOM", "A_LATER_ONE"):
+    members = dict(forward_includes_kv_cache_update=False, get_name=lambda: name)
+    backend = type("Backend", (), members)
+    with pytest.raises(ValueError, match=name):
+        check_attention(backend)
+for name in ("TRITON_ATTN", "FLEX_ATTENTION"):
+    check_attention(AttentionBackendEnum[name].get_class())
 print("refused")
 """
     assert "refused" in run_python("-c", program).out

@@ -47,6 +47,12 @@ class PatternIndex:
         """A bitset of the tags that match any pattern."""
         return self.match_within(patterns, sys.maxsize).bits
 
+    def misses(self, pattern: str) -> bool:
+        """Whether it matches no tag."""
+        if "*" not in pattern and not pattern.startswith("@"):
+            return self._spellings.find(pattern) is None
+        return not self.match([pattern]).any()
+
     def match_within(self, patterns: Iterable[str], most_work: int) -> Match:
         """It stops, with the bitset unfinished, once the work is past `most_work`."""
         found = np.zeros(word_count(self._vocab_size), np.uint32)

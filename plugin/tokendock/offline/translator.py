@@ -6,7 +6,7 @@ from itertools import islice
 from os import PathLike, fspath
 from typing import Any
 
-MAX_BEAM = 19  # vLLM gives 20 logprobs a step.
+MAX_BEAM = 19
 _WRITTEN_WITHOUT_SPACES = ("ja", "zh")
 
 

@@ -1,5 +1,6 @@
 """What our modes add to an engine as it is configured."""
 
+import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -14,6 +15,7 @@ from tokendock.engines.vllm.mitre import config as mitre
 from tokendock.engines.wrapping import ChangedEngineError
 
 DART_PROCESSOR = "tokendock.engines.vllm.processor:DartProcessor"
+BANS_VARIABLE = "TOKENDOCK_BAN_FILE"
 
 logger = init_logger("vllm.tokendock")
 
@@ -43,6 +45,7 @@ def _adjusted(model: Any) -> Any:
         if model.tokenizer_mode not in ("auto", "mitre"):
             raise ValueError(f"MITRE needs --tokenizer-mode mitre, not {model.tokenizer_mode}.")
         model.tokenizer_mode = "mitre"
+        mitre.translate_by_default(model)
     # The mask is no entry point, since vLLM runs every model differently once it finds one.
     processors = model.logits_processors or []
     is_dart = model.tokenizer_mode == "dart" and model.runner_type == "generate"
@@ -54,6 +57,8 @@ def _adjusted(model: Any) -> Any:
 def _warn_if_dart(tokenizer: Any) -> None:
     model = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
     if type(model).__name__ == "WordLevel" and model.token_to_id("<general>") is not None:  # type: ignore[union-attr]
+        if os.environ.get(BANS_VARIABLE):
+            raise ValueError(f"The bans of {BANS_VARIABLE} need --tokenizer-mode dart.")
         logger.warning_once(
             "This is a Dart model. Without --tokenizer-mode dart its replies lose the commas "
             "between tags, and no rule or dart_* option holds."

@@ -11,7 +11,7 @@ from vllm.renderers.params import ChatParams
 
 from tokendock.dart.chat import prompt_fields
 from tokendock.dart.options import dart_keys
-from tokendock.engines.vllm import requests, startup
+from tokendock.engines.vllm import internals, requests, startup
 from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Rendered
 from tokendock.engines.vllm.template_renderer import TemplateRenderer
 
@@ -21,7 +21,9 @@ _EXCLUDED = "tokendock_excluded"
 
 class DartRenderer(TemplateRenderer):
     def __init__(self, config: VllmConfig, tokenizer: Any) -> None:
-        self._resolver = requests.Resolver(startup.prepare(config))
+        rules = startup.prepare(config)
+        self._resolver = requests.Resolver(rules, startup.server_bans(rules))
+        internals.read_bodies_through(requests.refuse_stray_keys)
         super().__init__(config, tokenizer)
 
     def render_messages(self, messages: list[Any], params: ChatParams) -> Rendered:

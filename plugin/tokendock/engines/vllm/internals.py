@@ -6,7 +6,10 @@ changed one fails at start-up. Each wrapper passes any other model's calls strai
 
 import copy
 import dataclasses
-from collections.abc import Callable, Collection
+import json
+import sys
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -29,6 +32,9 @@ _GUIDANCE = "vllm.v1.structured_output.backend_guidance:GuidanceBackend"
 _PLACEHOLDER = "vllm.renderers.hf:PROMPT_EMBEDS_PLACEHOLDER_TOKEN"
 _OUTLINES = "vllm.v1.structured_output.utils"
 _CONFIGS = "vllm.transformers_utils.config:_CONFIG_REGISTRY"
+_APP = "vllm.entrypoints.launchers.app"
+_JSON_CHECK = "vllm.entrypoints.serve.utils.api_utils:validate_json_request"
+_RESPONSE_EVENTS = "vllm.entrypoints.openai.responses.api_router._convert_stream_to_sse_events"
 OUTLINES_CACHE = "_outlines_vocabulary"
 """The attribute of a tokenizer in which vLLM looks for its outlines vocabulary."""
 
@@ -175,6 +181,51 @@ def leave_responses_unframed(modes: Collection[str]) -> None:
     wrap(f"{_RESPONSES}.build_tok_params", build_tok_params)
 
 
+def read_bodies_through(read: Callable[[dict[str, Any], str], None]) -> None:
+    """Has `read(body, path)` refuse or change each JSON body that this process's server gets.
+
+    Afterwards, unknown keys are gone from some requests, and absent ones have their defaults.
+    """
+    if _APP not in sys.modules:  # There is no server.
+        return
+    from fastapi import Request
+
+    is_json = part(_JSON_CHECK, "raw_request")
+
+    async def check_body(raw_request: Request) -> None:
+        await is_json(raw_request)
+        with suppress(json.JSONDecodeError):  # FastAPI reports an empty body itself.
+            # FastAPI has parsed the body already, and validates this same dict next.
+            if isinstance(body := await raw_request.json(), dict):
+                read(body, raw_request.url.path)
+
+    def init_exception_handler(stock: Any, app: Any) -> Any:
+        app.dependency_overrides[is_json] = check_body
+        return stock(app)
+
+    wrap(f"{_APP}.init_exception_handler", init_exception_handler, "app")
+
+
+def report_refusals_in_streams() -> None:
+    """`/v1/responses` alone cuts its stream, with no word, if the engine refuses the request."""
+    if _APP not in sys.modules:
+        return
+    from vllm.exceptions import VLLMValidationError
+
+    async def as_events(stock: Any, generator: Any) -> AsyncIterator[str]:
+        count = 0
+        try:
+            async for event in stock(generator):
+                count += 1
+                yield event
+        except VLLMValidationError as error:
+            fields = {"code": "invalid_request_error", "message": str(error), "param": None}
+            event = json.dumps({"type": "error", "sequence_number": count, **fields})
+            yield f"event: error\ndata: {event}\n\n"
+
+    wrap(_RESPONSE_EVENTS, as_events, "generator")
+
+
 def kimi_k3_renderer() -> type:
     return part(_KIMI_K3, "config", "tokenizer")
 
@@ -256,12 +307,9 @@ def model_state_base() -> type:
     return part(_MODEL_STATE)
 
 
-def check_cache_writes(attention: Any) -> None:
-    if (backend := attention.attn_backend).forward_includes_kv_cache_update:
-        raise ValueError(
-            f"MITRE cannot run on the attention backend {backend.get_name()}, which writes its "
-            "cache only as it attends. Choose another with --attention-backend."
-        )
+def writes_cache_apart(backend: Any) -> bool:
+    """Whether an attention backend can write its cache without attending."""
+    return not backend.forward_includes_kv_cache_update
 
 
 def take_slots(block_tables: Any, rows: Any) -> Any:

@@ -1,6 +1,6 @@
 """The frontend's side of every mode: stop tokens and streaming."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from vllm import SamplingParams
@@ -10,6 +10,7 @@ from vllm.renderers import BaseRenderer
 
 from tokendock.dart.options import dart_keys
 from tokendock.engines.vllm import MODES, internals
+from tokendock.engines.vllm.bounds import check_numbers, fit_into
 from tokendock.tokenizer.base import BaseTokenizer
 from tokendock.tokenizer.decoding import StreamDecoder
 
@@ -37,6 +38,7 @@ class Renderer(BaseRenderer):
         internals.admit_through(Renderer)
         internals.stream_through(BaseTokenizer, decoder_for)
         internals.leave_responses_unframed(MODES)
+        internals.report_refusals_in_streams()
         super().__init__(config, tokenizer)
         self._stop_ids: list[int] = []
         if self.tokenizer is not None:
@@ -50,11 +52,24 @@ class Renderer(BaseRenderer):
                 f"{keys[0]!r:.64} is for Dart models, and this one does not run with "
                 "--tokenizer-mode dart."
             )
-        request = process(prompt, params)
+        try:
+            request = process(prompt, params)
+        except ValueError as error:  # vLLM would answer 500, with no message.
+            raise VLLMValidationError(str(error)) from error
+        check_numbers(request)
+        if request.sampling_params is not None and request.prompt_token_ids is not None:
+            room = self.model_config.max_model_len - len(request.prompt_token_ids)
+            fit_into(request.sampling_params, room)
         if request.sampling_params is not None and len(self._stop_ids) > 1:
             stops = {"eos_token_id": self._stop_ids}
             request.sampling_params.update_from_generation_config(stops, self.get_eos_token_id())
         return request
+
+    async def render_chat_async(self, conversations: Any, *a: Any, **k: Any) -> Any:
+        # vLLM's schema also takes the messages of gpt-oss, on which every other model fails.
+        if not all(isinstance(message, Mapping) for each in conversations for message in each):
+            raise VLLMValidationError("Each message needs a role and a content.")
+        return await super().render_chat_async(conversations, *a, **k)
 
     def finish_prompt(self, rendered: dict[str, Any], prompt: dict[str, Any]) -> dict[str, Any]:
         """What the engine gets. vLLM made `prompt` of `rendered`, keeping only its own keys."""

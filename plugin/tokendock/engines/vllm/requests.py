@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from vllm import SamplingParams
+from vllm.exceptions import VLLMValidationError
 
 from tokendock.dart import DartOptions, DartRules
 from tokendock.dart.mask import layout
@@ -17,9 +18,12 @@ from tokendock.dart.options import (
     MAX_PATTERNS,
     PREFIX,
     OptionError,
+    dart_keys,
+    meant_option,
     own_xargs,
 )
-from tokendock.engines.vllm import internals
+from tokendock.dart.prompts import PROMPT_FIELDS
+from tokendock.engines.vllm import bodies, internals
 
 STATE_KEY = f"{PREFIX}state"
 """In the `extra_args` that the worker gets. From a client it is an unknown option."""
@@ -37,8 +41,12 @@ _decompressed = lru_cache(8)(zlib.decompress)
 class Resolver:
     """Works out the mask's first state for each request, in the frontend."""
 
-    def __init__(self, rules: DartRules) -> None:
+    def __init__(self, rules: DartRules, server_bans: DartOptions | None = None) -> None:
         self._rules = rules
+        # Matched once, so that they cost a request nothing, and take up none of its limits.
+        self._unbanned = server_bans and rules.states.plane(
+            rules.states.new(server_bans), layout.UNUSED
+        )
         # A request with many prompts comes once for each, and must not be resolved as often.
         self._last: tuple[Any, _Resolved | str] = (None, "")
 
@@ -75,11 +83,13 @@ class Resolver:
 
     def _resolved(self, params: SamplingParams, excluded: Sequence[str]) -> _Resolved:
         constraint = params.structured_outputs
-        given = [own_xargs(params.extra_args), constraint and (constraint.choice or []), excluded]
+        xargs, choice = own_xargs(params.extra_args), constraint and (constraint.choice or [])
+        # 5.0 equals 5, and only one of them is valid.
+        given = [xargs, choice, excluded, {key: type(value) for key, value in xargs.items()}]
         last_given, found = self._last
         if given != last_given:
             try:
-                found = self._resolve(*given)
+                found = self._resolve(xargs, choice, excluded)
             except OptionError as error:
                 found = PREFIX + str(error)
             except ValueError as error:
@@ -93,10 +103,32 @@ class Resolver:
         options = DartOptions.from_xargs(xargs)
         choices = None if choice is None else _choices(self._rules, choice)
         if options is None:
+            if self._unbanned is not None:
+                raise ValueError(f"This server bans some tags, so it refuses {MASK_KEY}=0.")
             return None, choices
         if choices is not None and (options.min_tags or 0) > 1:
             raise ValueError(f"A choice is one tag, so it cannot meet {PREFIX}min_tags.")
-        return pack_state(self._rules.states.for_request(options.banning(excluded))), choices
+        state = self._rules.states.for_request(options.banning(excluded))
+        if self._unbanned is not None:
+            self._rules.states.plane(state, layout.UNUSED)[:] &= self._unbanned
+        return pack_state(state), choices
+
+
+def refuse_stray_keys(body: dict[str, Any], path: str) -> None:
+    """vLLM ignores a key that it does not know, so a ban in the wrong place would not hold."""
+    keys, place = list(bodies.top_level_keys(body)), "vllm_xargs"
+    if path.endswith("/generate"):
+        keys += bodies.keys_in(body, "vllm_xargs", "sampling_params")
+        place = "sampling_params.extra_args"
+    ours = set(dart_keys(dict.fromkeys(keys)))
+    for key in keys:
+        if key in ours or meant_option(key):
+            name = key if key in ours else f"{PREFIX}{meant_option(key)}"
+            raise VLLMValidationError(f"{key!r:.64} is a mask option. Send {name:.64} in {place}.")
+        if key in PROMPT_FIELDS:
+            raise VLLMValidationError(
+                f"{key!r} is a prompt field. Send it in chat_template_kwargs."
+            )
 
 
 def _snapshot(value: Any) -> Any:

@@ -1,12 +1,19 @@
 """Gets a Dart model ready as the engine starts, or says why it cannot be served."""
 
+import os
+from pathlib import Path
+
 from vllm import envs
 from vllm.config import VllmConfig
+from vllm.logger import init_logger
 from vllm.platforms import current_platform
 from vllm.tokenizers.registry import cached_get_tokenizer, cached_tokenizer_from_config
 
-from tokendock.dart import DartRules
-from tokendock.engines.vllm.configuration import DART_PROCESSOR
+from tokendock.dart import DartOptions, DartRules
+from tokendock.dart.tag_lists import read_list
+from tokendock.engines.vllm.configuration import BANS_VARIABLE, DART_PROCESSOR
+
+logger = init_logger("vllm.tokendock")
 
 
 def prepare(config: VllmConfig) -> DartRules:
@@ -26,6 +33,20 @@ def prepare(config: VllmConfig) -> DartRules:
         )
     rules.states.warm_up()
     return rules
+
+
+def server_bans(rules: DartRules) -> DartOptions | None:
+    """The bans of the file that the environment names, which no request lifts."""
+    if not (path := os.environ.get(BANS_VARIABLE)):
+        return None
+    try:
+        bans = DartOptions(ban=list(read_list(Path(path))))
+        rules.states.new(bans)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{BANS_VARIABLE}={path}: {error}") from error
+    if missed := [pattern for pattern in bans.ban if rules.patterns.misses(pattern)]:
+        logger.warning("%d bans in %s match no tag, such as %r.", len(missed), path, missed[:5])
+    return bans
 
 
 def why_unmasked(config: VllmConfig) -> str | None:

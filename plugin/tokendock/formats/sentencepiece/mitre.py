@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,7 +22,9 @@ LANGUAGES = (
 )
 _TAGS = [f"__{language}__" for language in LANGUAGES]
 MODEL_FILE = "mitre_spm.model"
-_LEADING_TAG = re.compile(r"\s*__([a-z]{2})__")
+_TAG = re.compile(r"__([A-Za-z]{2,16}(?:[-_][A-Za-z0-9]{2,8}){0,2})__")
+_LEADING_TAG = re.compile(rf"\s*{_TAG.pattern}")
+_LANGUAGE_KEY = re.compile(r"to|(to|tgt|target|dest|output)?[-_]?lang(uage)?([-_]?code)?", re.I)
 
 # MITRE translates one text, so the last user message is the whole prompt.
 CHAT_TEMPLATE = """\
@@ -38,21 +41,45 @@ def checked_language(language: Any) -> str:
     return language
 
 
-def _leading_tag(text: str, has_language: bool) -> re.Match[str] | None:
-    """Where the call names its language, a start such as `__eq__` is text and not a mistake."""
-    tag = _LEADING_TAG.match(text) if "__" in text else None
-    if tag is None or (has_language and tag[1] not in LANGUAGES):
+def language_key(keys: Iterable[Any]) -> str | None:
+    """The first of `keys` that looks as if it named the target language."""
+    return next((key for key in map(str, keys) if _LANGUAGE_KEY.fullmatch(key)), None)
+
+
+def refuse_other_language_keys(options: Iterable[str]) -> None:
+    """They would be ignored, and the text would go into the default language."""
+    if key := language_key(key for key in options if key != "target_language"):
+        raise ValueError(f"{key!r} is not an option. Name the language with target_language.")
+
+
+def _leading_tag(text: str, has_language: bool) -> tuple[str, int] | None:
+    """Its language and its end.
+
+    Where the call names its language, a start such as `__eq__` is text and not a mistake.
+    """
+    if not (tag := _LEADING_TAG.match(text) if "__" in text else None):
         return None
-    checked_language(tag[1])
-    return tag
+    if has_language and tag[1].lower() not in LANGUAGES:
+        return None
+    return checked_language(tag[1].lower()), tag.end()
 
 
 def _with_tag_read(message: Any, has_language: bool) -> Any:
     """Moves the leading tag of a message into its `target_language`."""
     content = message.get("content") if isinstance(message, dict) else None
     if isinstance(content, str) and (tag := _leading_tag(content, has_language)):
-        return message | {"target_language": tag[1], "content": content[tag.end() :]}
+        return message | {"target_language": tag[0], "content": content[tag[1] :]}
     return message
+
+
+def _system_language(conversation: Any) -> str | None:
+    """That of a tag anywhere in a system message, as in "Translate into __de__"."""
+    roles = ("system", "developer")
+    said = [each for each in conversation if isinstance(each, dict) and each.get("role") in roles]
+    tags = {tag.lower() for each in said for tag in _TAG.findall(str(each.get("content")))}
+    if len(tags) > 1:
+        raise ValueError("The system messages have several tags. Name one target language.")
+    return checked_language(tags.pop()) if tags else None
 
 
 class MitreTokenizer(FormatTokenizer):
@@ -126,7 +153,8 @@ class MitreTokenizer(FormatTokenizer):
             return self._frames[None], text
         if tag := _leading_tag(text, self._has_language):
             # Spaces keep the offsets right, and sentencepiece drops them.
-            return self._frames[tag[1]], " " * tag.end() + text[tag.end() :]
+            language, end = tag
+            return self._frames[language], " " * end + text[end:]
         return self.frame, text
 
     # transformers calls these two around `text_target`, on the copy that one call has to itself.
@@ -143,6 +171,7 @@ class MitreTokenizer(FormatTokenizer):
         return twin
 
     def for_call(self, options: dict[str, Any]) -> Self:
+        refuse_other_language_keys(options)
         language = options.pop("target_language", None)
         return self if language is None else self.for_language(language)
 
@@ -150,6 +179,8 @@ class MitreTokenizer(FormatTokenizer):
         self, conversation: Any, options: dict[str, Any]
     ) -> tuple[Any, dict[str, Any]]:
         tokenizer = self.for_call(options := dict(options))
+        if not tokenizer._has_language and (language := _system_language(conversation)):
+            tokenizer = self.for_language(language)
         messages = [_with_tag_read(message, tokenizer._has_language) for message in conversation]
         return messages, options | {"target_language": tokenizer.target_language}
 

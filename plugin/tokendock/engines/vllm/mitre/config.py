@@ -26,6 +26,17 @@ _NO_BEARING = frozenset(
     | {"auto_map", "torch_dtype", "name_or_path", "tokenizer_class", "attn_implementation"}
     | {"gradient_checkpointing", "model_max_length"}
 )
+# transformers 4 saved these for any model. Those that change a model also change its weights.
+_FROM_TRANSFORMERS_4 = frozenset(
+    {"is_decoder", "add_cross_attention", "cross_attention_hidden_size", "tie_encoder_decoder"}
+    | {"torchscript", "use_bfloat16", "tf_legacy_loss", "pruned_heads", "finetuning_task"}
+    | {"prefix", "sep_token_id", "task_specific_params", "min_length", "num_beam_groups"}
+    | {"do_sample", "temperature", "top_k", "top_p", "typical_p", "num_return_sequences"}
+    | {"diversity_penalty", "repetition_penalty", "length_penalty", "no_repeat_ngram_size"}
+    | {"encoder_no_repeat_ngram_size", "bad_words_ids", "suppress_tokens", "begin_suppress_tokens"}
+    | {"forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"}
+    | {"output_scores", "return_dict_in_generate", "remove_invalid_values"}
+)
 
 
 class MitreConfig(PreTrainedConfig):
@@ -45,7 +56,25 @@ class MitreConfig(PreTrainedConfig):
             "model_max_length": 2 * values["max_position_embeddings"] + 1,
             "is_encoder_decoder": False,  # True would send vLLM down its cross-attention path.
         }
-        super().__init__(**values | _IMPLEMENTED | fixed)
+        kept = {key: value for key, value in values.items() if key not in _FROM_TRANSFORMERS_4}
+        super().__init__(**kept | _IMPLEMENTED | fixed)
+
+
+def room_for_target(model: Any) -> int:
+    """The tokens that a vLLM `ModelConfig` has for a translation, if its source has as many."""
+    return min(model.hf_config.max_position_embeddings, model.max_model_len // 2)
+
+
+def translate_by_default(model: Any) -> None:
+    """Label smoothing leaves a tenth of the mass on random tokens, so sampling needs asking for."""
+    given = {} if model.generation_config == "vllm" else model.try_get_generation_config()
+    is_chosen = model.generation_config != "auto" or given.get("do_sample")
+    ours = {} if is_chosen else {"temperature": 0}
+    # vLLM's beam search goes on for as long as it may, and would pass the positions.
+    asked = (given | model.override_generation_config).get("max_new_tokens")
+    positions = model.hf_config.max_position_embeddings
+    limit = {"max_new_tokens": min(asked or positions, positions)}
+    model.override_generation_config = ours | model.override_generation_config | limit
 
 
 def _fault(values: dict[str, Any]) -> str | None:
@@ -63,6 +92,7 @@ def _fault(values: dict[str, Any]) -> str | None:
         *_SIZES,
         *_IMPLEMENTED,
         *_NO_BEARING,
+        *_FROM_TRANSFORMERS_4,
         *PreTrainedConfig().to_dict(),
         "num_hidden_layers",
     }

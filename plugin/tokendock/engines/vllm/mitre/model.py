@@ -10,9 +10,8 @@ from vllm.model_executor.layers.logits_processor import LogitsProcessor
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader.weight_utils import default_weight_loader
 
-from tokendock.engines.vllm import internals
 from tokendock.engines.vllm.mitre.layers import Decoder
-from tokendock.engines.vllm.mitre.requests import check_engine
+from tokendock.engines.vllm.mitre.requests import check_attention, check_engine
 from tokendock.engines.vllm.mitre.state import MitreState
 from tokendock.engines.vllm.mitre.weights import checked_weights
 
@@ -28,7 +27,8 @@ class Mitre(nn.Module):
         head = ParallelLMHead(config.vocab_size, config.d_model)
         self.lm_head = head.tie_weights(self.decoder.embed_tokens)
         self.logits_processor = LogitsProcessor(config.vocab_size)
-        internals.check_cache_writes(self.decoder.get_submodule("layers.0.self_attn.attn"))
+        for layer in self.decoder.layers:
+            check_attention(layer.get_submodule("self_attn.attn").attn_backend)
 
     @staticmethod
     def get_model_state_cls() -> type:

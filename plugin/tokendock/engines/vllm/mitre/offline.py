@@ -1,14 +1,12 @@
 """Offline translation with vLLM: sources in, targets out, as ids."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from tokendock.engines.vllm.mitre.config import room_for_target
 from tokendock.engines.vllm.offline import start_llm
 
-
-class _Hypothesis(NamedTuple):
-    logprob: float
-    ids: list[int]
+_WORKER = "tokendock.engines.vllm.mitre.beams.Worker"
 
 
 class MitreEngine:
@@ -16,55 +14,23 @@ class MitreEngine:
 
     def __init__(self, model: str, **options: Any) -> None:
         """`options` go to `vllm.LLM`."""
-        self.llm = start_llm(model, "mitre", **options)
-        config = self.llm.model_config
-        self.positions: int = min(
-            config.hf_config.max_position_embeddings, config.max_model_len // 2
-        )
-        self._eos = config.hf_config.eos_token_id
+        self.llm = start_llm(model, "mitre", worker_extension_cls=_WORKER, **options)
+        self.positions = room_for_target(self.llm.model_config)
 
     def run(self, sources: Sequence[list[int]], beam: int) -> list[list[int]]:
         """Each source's target. It ends in EOS unless the positions ran out."""
-        if beam > 1:
-            return self._search(sources, beam)
-        return [list(output.token_ids) for output in self._generate(sources, self.positions, None)]
-
-    def _generate(
-        self, prompts: Sequence[list[int]], tokens: int, logprobs: int | None
-    ) -> list[Any]:
         from vllm import SamplingParams
 
-        params = SamplingParams(
-            temperature=0, max_tokens=tokens, logprobs=logprobs, detokenize=False
+        if beam > 1:
+            return self.search(sources, [self.positions] * len(sources), beam)
+        params = SamplingParams(temperature=0, max_tokens=self.positions, detokenize=False)
+        results = self.llm.generate(
+            [{"prompt_token_ids": ids} for ids in sources], params, use_tqdm=False
         )
-        given = [{"prompt_token_ids": ids} for ids in prompts]
-        return [result.outputs[0] for result in self.llm.generate(given, params, use_tqdm=False)]
+        return [list(result.outputs[0].token_ids) for result in results]
 
-    def _search(self, sources: Sequence[list[int]], beam: int) -> list[list[int]]:
-        """Beam search as fairseq ends and scores it. vLLM's own always runs to the limit."""
-        going = {index: [_Hypothesis(0.0, [])] for index in range(len(sources))}
-        ended: list[list[_Hypothesis]] = [[] for _ in sources]
-        for _ in range(self.positions):
-            parents = [(index, each) for index, hypotheses in going.items() for each in hypotheses]
-            prompts = [[*sources[i], sources[i][0], *each.ids] for i, each in parents]
-            candidates: dict[int, list[_Hypothesis]] = {index: [] for index in going}
-            # One more than the beam, since one may be EOS.
-            for (index, parent), output in zip(
-                parents, self._generate(prompts, 1, beam + 1), strict=True
-            ):
-                candidates[index] += [
-                    _Hypothesis(parent.logprob + found.logprob, [*parent.ids, token])
-                    for token, found in output.logprobs[0].items()
-                ]
-            for index, ranked in candidates.items():
-                ranked.sort(reverse=True)
-                ended[index] += [each for each in ranked[:beam] if each.ids[-1] == self._eos]
-                going[index] = [each for each in ranked if each.ids[-1] != self._eos][:beam]
-                if len(ended[index]) >= beam:
-                    del going[index]
-            if not going:
-                break
-        return [
-            max(hypotheses or going[index], key=lambda each: each.logprob / len(each.ids)).ids
-            for index, hypotheses in enumerate(ended)
-        ]
+    def search(self, sources: Sequence[list[int]], steps: list[int], beam: int) -> list[list[int]]:
+        """A beam search, in which each source's target has at most its `steps` tokens."""
+        # Workers that share the model must make the same batches.
+        spare = min(self.llm.collective_rpc("mitre_spare_bytes"))
+        return self.llm.collective_rpc("mitre_beams", args=(list(sources), steps, beam, spare))[0]

@@ -10,6 +10,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 Upload = Callable[[np.ndarray], Tensor]
 
+MOST_ROWS = 4096
+"""Of one pass. It bounds the memory, and is enough to keep the matrix products efficient."""
 _MOST_PADDING = 1.25
 
 
@@ -42,8 +44,22 @@ def _group(lengths: np.ndarray, starts: np.ndarray, upload: Upload) -> _Group:
     return _Group(upload(rows), upload(visible[:, None]), upload(np.flatnonzero(real)))
 
 
+def passes(sources: Sequence[Sequence[int]]) -> Iterator[range]:
+    """Runs of sources that have at most `MOST_ROWS` rows with their registers, or are only one."""
+    start = rows = 0
+    for index, source in enumerate(sources):
+        if index > start and rows + 2 * len(source) > MOST_ROWS:
+            yield range(start, index)
+            start, rows = index, 0
+        rows += 2 * len(source)
+    yield range(start, len(sources))
+
+
 def register_states(
-    decoder: Any, sources: Sequence[Sequence[int]], wanted: Sequence[range], upload: Upload
+    decoder: Any,
+    sources: Sequence[Sequence[int]],
+    wanted: Sequence[Sequence[int] | np.ndarray],
+    upload: Upload,
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """For each layer, the keys and values of each source's `wanted` registers, in order.
 

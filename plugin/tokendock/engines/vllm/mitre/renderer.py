@@ -1,16 +1,21 @@
 """The frontend's side of `--tokenizer-mode mitre`."""
 
 import hashlib
+from functools import partial
 from typing import Any
 
 import numpy as np
 from vllm.config import VllmConfig
 from vllm.exceptions import VLLMValidationError
+from vllm.renderers.params import ChatParams
 
+from tokendock.engines.vllm import internals
+from tokendock.engines.vllm.bounds import fit_into
 from tokendock.engines.vllm.mitre.config import MODEL_TYPE
-from tokendock.engines.vllm.mitre.requests import check_engine, source_length
-from tokendock.engines.vllm.renderer import OWN_REPLY, Process
+from tokendock.engines.vllm.mitre.requests import check_engine, read_body, source_length
+from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Rendered
 from tokendock.engines.vllm.template_renderer import TemplateRenderer
+from tokendock.formats.sentencepiece.mitre import refuse_other_language_keys
 
 # Keys of a prompt that have an item for each token, and that of the start tag.
 _PER_TOKEN = {"prompt_token_offsets": (0, 0), "prompt_echo_mask": False}
@@ -24,7 +29,17 @@ class MitreRenderer(TemplateRenderer):
         self._is_mitre = self._config.model_type == MODEL_TYPE
         if self._is_mitre:
             check_engine(config)
+            internals.read_bodies_through(partial(read_body, config.model_config))
         super().__init__(config, tokenizer)
+
+    def render_messages(self, messages: list[Any], params: ChatParams) -> Rendered:
+        # vLLM passes on only the options that the template uses.
+        refuse_other_language_keys(params.chat_template_kwargs)
+        return super().render_messages(messages, params)
+
+    async def render_messages_async(self, messages: list[Any], params: ChatParams) -> Rendered:
+        refuse_other_language_keys(params.chat_template_kwargs)
+        return await super().render_messages_async(messages, params)
 
     def finish_prompt(self, rendered: dict[str, Any], prompt: dict[str, Any]) -> dict[str, Any]:
         """Beam search builds on this, so the start tag cannot wait for `admit`."""
@@ -51,7 +66,9 @@ class MitreRenderer(TemplateRenderer):
         ids, params = request.prompt_token_ids, request.sampling_params
         length = source_length(self._config, ids)
         started = len(ids) - length - 1
-        params.max_tokens = min(params.max_tokens, self._config.max_position_embeddings - started)
+        if length == 2:
+            raise VLLMValidationError("There is no text to translate.")
+        fit_into(params, self._config.max_position_embeddings - started)
         # A grammar counts the space before the first word, so there it stays.
         if not started and params.structured_outputs is None:
             params.extra_args = (params.extra_args or {}) | {OWN_REPLY: True}

@@ -8,7 +8,13 @@ from vllm.config import VllmConfig
 from vllm.exceptions import VLLMValidationError
 from vllm.platforms import current_platform
 
-from tokendock.formats.sentencepiece.mitre import LANGUAGES
+from tokendock.engines.vllm import bodies, internals
+from tokendock.engines.vllm.mitre.config import room_for_target
+from tokendock.formats.sentencepiece.mitre import LANGUAGES, language_key
+
+# These read every key from the cache. Others prefill from the step's own keys, and so would see
+# the source in place of its registers.
+_BACKENDS = ("FLASH_ATTN", "FLASHINFER", "TRITON_ATTN", "FLEX_ATTENTION")
 
 
 def check_engine(config: VllmConfig) -> None:
@@ -27,6 +33,34 @@ def check_engine(config: VllmConfig) -> None:
     }
     if used := [name for name, in_use in unusable.items() if in_use]:
         raise ValueError(f"MITRE cannot run with {', '.join(used)}.")
+
+
+def check_attention(backend: Any) -> None:
+    is_portable = backend.__module__.startswith("tokendock.portable_cpu.")
+    is_known = is_portable or backend.get_name() in _BACKENDS
+    if not (is_known and internals.writes_cache_apart(backend)):
+        raise ValueError(
+            f"MITRE is not known to be right on the attention backend {backend.get_name()}. "
+            f"Give --attention-backend one of {', '.join(_BACKENDS)}."
+        )
+
+
+def read_body(model: Any, body: dict[str, Any], path: str) -> None:
+    """Refuses a language that vLLM would pass over, and fills in what a translation needs."""
+    keys = [*bodies.top_level_keys(body), *bodies.keys_in(body, "vllm_xargs")]
+    if isinstance(messages := body.get("messages"), list):
+        keys += (key for message in messages if isinstance(message, dict) for key in message)
+    if key := language_key(keys):
+        raise VLLMValidationError(
+            f"{key!r} has no effect there. Start the text with a tag such as __de__, or send a "
+            "chat with target_language in chat_template_kwargs."
+        )
+    if "prompt" in body and body.get("max_tokens") is None:  # vLLM's default is 16.
+        body["max_tokens"] = room_for_target(model)
+    # Greedy choices would all be the same, and vLLM refuses them.
+    wants_several = type(body.get("n")) is int and body["n"] > 1
+    if wants_several and body.get("temperature") is None and not body.get("use_beam_search"):
+        body["temperature"] = 1.0
 
 
 def source_length(config: Any, ids: Sequence[int]) -> int:
