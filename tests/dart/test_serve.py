@@ -347,3 +347,13 @@ def test_no_number_ends_the_engine(server):
     assert generate(trace_decode_token_ids=[]).status_code == 400
     endless = generate(max_tokens=2**31, min_tokens=2**20, extra_args={"dart_mask": 0})
     assert "room for only" in endless.text
+
+
+@pytest.mark.parametrize(("content", "cause"), [("\n", "no bans"), ("@none", "no group")])
+def test_a_ban_file_that_cannot_be_right_is_refused(v2, tmp_path, monkeypatch, content, cause):
+    from tokendock.engines.vllm.startup import server_bans
+
+    (file := tmp_path / "bans.txt").write_text(content)
+    monkeypatch.setenv("TOKENDOCK_BAN_FILE", str(file))
+    with pytest.raises(ValueError, match=f"bans.txt: .*{cause}"):
+        server_bans(v2.rules)

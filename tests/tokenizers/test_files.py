@@ -85,6 +85,7 @@ def test_a_missing_file_is_reported(case, tmp_path):
     [
         (b'{"eos_token": ', "not valid JSON"),
         (b"[]", "the top level"),
+        (b'{"model_max_length": NaN}', "model_max_length"),
         (b'{"eos_token": 5}', "eos_token"),
         (b'{"added_tokens_decoder": {"99999999999": {"content": "x"}}}', "added_tokens_decoder"),
         (b"\xff\xfe{\x00}\x00", "not UTF-8"),

@@ -117,7 +117,7 @@ class TokenizerConfig(FormatKeys):
     add_bos_token: bool | None = None
     add_eos_token: bool | None = None
     split_special_tokens: bool | None = None
-    model_max_length: float | None = None
+    model_max_length: Annotated[float, Field(gt=-1e30)] | None = None  # Not NaN.
     padding_side: Literal["left", "right"] | None = None
     truncation_side: Literal["left", "right"] | None = None
     chat_template: str | list[dict[str, str]] | dict[str, str] | None = None

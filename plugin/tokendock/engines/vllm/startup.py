@@ -44,6 +44,8 @@ def server_bans(rules: DartRules) -> DartOptions | None:
         rules.states.new(bans)
     except (OSError, ValueError) as error:
         raise ValueError(f"{BANS_VARIABLE}={path}: {error}") from error
+    if not bans.ban:  # A failed export leaves an empty file.
+        raise ValueError(f"{BANS_VARIABLE}={path}: the file has no bans.")
     if missed := [pattern for pattern in bans.ban if rules.patterns.misses(pattern)]:
         logger.warning("%d bans in %s match no tag, such as %r.", len(missed), path, missed[:5])
     return bans
