@@ -69,6 +69,8 @@ def test_vllm_equals_the_reference_when_cramped_and_drafting(model, tmp_path):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_vllm_equals_the_authors_code_when_cramped(authors, tmp_path, workers):
     folder, expected = authors
+    # A request with no text is refused.
+    expected = expected | {"greedy": [row for row in expected["greedy"] if len(row["source"]) > 2]}
     longest = max(len(row["source"]) + len(row["ids"]) for row in expected["greedy"]) + 1
     options = {"max_model_len": longest, "num_gpu_blocks_override": longest // 16 + 3}
     run_job(folder, expected, tmp_path, tensor_parallel_size=workers, **CRAMPED, **options)
