@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.commands import ROOT
 from tests.shared import shared_path
 
 KNOWN = ("chatglm3", "glm4", "hunyuan", "internlm2", "kimi-k2", "kimi-k2-launch", "minicpm3", "yi")
@@ -17,6 +16,7 @@ NEW_KIMI = ("kimi-k25", "kimi-k26", "kimi-k3", "kimi-k3-july")
 NEED_CONVERT = ("baichuan2", "qwen1", "telechat1")
 
 
+_ROOT = Path(__file__).parents[2]
 _assembled = TemporaryDirectory(prefix="tokendock-tests-")
 
 
@@ -48,8 +48,8 @@ def copy_of(name, folder):
 
 @cache
 def classes_python():
-    script = ROOT / "scripts/environment"
+    script = _ROOT / "scripts/environment"
     with script.open() as lock:  # Two test processes may both get here.
         fcntl.flock(lock, fcntl.LOCK_EX)
         subprocess.run([script, "classes"], check=True)
-    return str(ROOT / ".venv-classes/bin/python")
+    return str(_ROOT / ".venv-classes/bin/python")

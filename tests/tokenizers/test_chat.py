@@ -1,5 +1,7 @@
 """A template's markers become ids, and what a user typed stays text."""
 
+import itertools
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -16,6 +18,16 @@ TURNS = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
 
 def user(content):
     return [{"role": "user", "content": content}]
+
+
+@with_template
+def test_a_token_cut_anywhere_into_parts_stays_text(tok):
+    eos = tok.eos_token
+    for first, second in itertools.combinations_with_replacement(range(len(eos) + 1), 2):
+        texts = [eos[:first], eos[first:second], eos[second:]]
+        messages = user([{"type": "text", "text": text} for text in texts])
+        ids = tok.apply_chat_template(messages, chat_template=PARTS, return_dict=False)
+        assert ids.count(tok.eos_token_id) == 1, texts
 
 
 @with_template

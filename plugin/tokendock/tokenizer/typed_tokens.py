@@ -81,7 +81,10 @@ class Misspeller:
     def _is_loose_bracket(self, text: str, misspelt: str, others: Collection[str]) -> bool:
         """Code that is cut short often ends in a "[", which is harmless if nothing continues it."""
         last = len(text.rstrip()) - 1
-        if text[:last] != misspelt[:last]:
+        starts = self._places(text, max(last - self._longest, 0), last)
+        if text[:last] != misspelt[:last] or self._in_any_case.search(text):
+            return False
+        if any(text[start : last + 1] in self._starts for start in starts):  # More than a bracket.
             return False
         joined = (text[last] + other.strip()[: self._longest] for other in others)
         return not any(
