@@ -26,7 +26,7 @@ _NO_TEMPLATE = "{# The Dart prompt builder renders this chat. #}"
 
 
 def _is_ours_for_dart(tokenizer: Any) -> bool:
-    return isinstance(tokenizer, Tokenizer) and hasattr(tokenizer.wrapped, "rules")
+    return isinstance(tokenizer, Tokenizer) and tokenizer._is_dart
 
 
 @forwards_to("wrapped")

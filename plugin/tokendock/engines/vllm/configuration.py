@@ -26,7 +26,7 @@ def install(modes: Collection[str], any_mode: str) -> None:
     # If vLLM has changed, other models must still start. Ours fail in `internals.check`.
     with suppress(ChangedEngineError):
         internals.around_model_config(partial(_configure, any_mode))
-        internals.around_tokenizer_loading(modes, _warn_if_dart)
+        internals.around_tokenizer_loading(modes, _check_for_dart)
         internals.register_config(mitre.MODEL_TYPE, mitre.MitreConfig)
         ModelRegistry.register_model(mitre.ARCHITECTURE, "tokendock.engines.vllm.mitre.model:Mitre")
 
@@ -54,7 +54,7 @@ def _adjusted(model: Any) -> Any:
     return model
 
 
-def _warn_if_dart(tokenizer: Any) -> None:
+def _check_for_dart(tokenizer: Any) -> None:
     model = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
     if type(model).__name__ == "WordLevel" and model.token_to_id("<general>") is not None:  # type: ignore[union-attr]
         if os.environ.get(BANS_VARIABLE):

@@ -41,12 +41,10 @@ _decompressed = lru_cache(8)(zlib.decompress)
 class Resolver:
     """Works out the mask's first state for each request, in the frontend."""
 
-    def __init__(self, rules: DartRules, server_bans: DartOptions | None = None) -> None:
+    def __init__(self, rules: DartRules, unbanned: np.ndarray | None = None) -> None:
         self._rules = rules
-        # Matched once, so that they cost a request nothing, and take up none of its limits.
-        self._unbanned = server_bans and rules.states.plane(
-            rules.states.new(server_bans), layout.UNUSED
-        )
+        # The server's bans come matched, so they cost a request nothing and none of its limits.
+        self._unbanned = unbanned
         # A request with many prompts comes once for each, and must not be resolved as often.
         self._last: tuple[Any, _Resolved | str] = (None, "")
 

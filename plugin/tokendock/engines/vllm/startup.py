@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 from vllm import envs
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
@@ -10,6 +11,7 @@ from vllm.platforms import current_platform
 from vllm.tokenizers.registry import cached_get_tokenizer, cached_tokenizer_from_config
 
 from tokendock.dart import DartOptions, DartRules
+from tokendock.dart.mask import layout
 from tokendock.dart.tag_lists import read_list
 from tokendock.engines.vllm.configuration import BANS_VARIABLE, DART_PROCESSOR
 
@@ -35,20 +37,20 @@ def prepare(config: VllmConfig) -> DartRules:
     return rules
 
 
-def server_bans(rules: DartRules) -> DartOptions | None:
-    """The bans of the file that the environment names, which no request lifts."""
+def server_bans(rules: DartRules) -> np.ndarray | None:
+    """A bitset with no tag that the environment's file bans. No request lifts those bans."""
     if not (path := os.environ.get(BANS_VARIABLE)):
         return None
     try:
         bans = DartOptions(ban=list(read_list(Path(path))))
-        rules.states.new(bans)
+        state = rules.states.new(bans)
     except (OSError, ValueError) as error:
         raise ValueError(f"{BANS_VARIABLE}={path}: {error}") from error
     if not bans.ban:  # A failed export leaves an empty file.
         raise ValueError(f"{BANS_VARIABLE}={path}: the file has no bans.")
     if missed := [pattern for pattern in bans.ban if rules.patterns.misses(pattern)]:
         logger.warning("%d bans in %s match no tag, such as %r.", len(missed), path, missed[:5])
-    return bans
+    return rules.states.plane(state, layout.UNUSED)
 
 
 def why_unmasked(config: VllmConfig) -> str | None:

@@ -52,7 +52,8 @@ def passes(sources: Sequence[Sequence[int]]) -> Iterator[range]:
             yield range(start, index)
             start, rows = index, 0
         rows += 2 * len(source)
-    yield range(start, len(sources))
+    if sources:
+        yield range(start, len(sources))
 
 
 def register_states(

@@ -50,7 +50,7 @@ class MitreState(internals.model_state_base()):  # type: ignore[misc]
             shift = batch.query_start_loc_np[i] - done[i]
             due[self._sources[batch.idx_mapping_np[i]]].append((registers, shift))
         sources = list(due)
-        for run in passes(sources) if due else ():
+        for run in passes(sources):
             self._write_registers({sources[i]: due[sources[i]] for i in run})
 
     def _write_registers(self, due: dict[Source, list[tuple[np.ndarray, int]]]) -> None:
