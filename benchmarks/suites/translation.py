@@ -152,7 +152,7 @@ _WORK: dict[str, Callable[[Any], Any]] = {
 
 
 def _measure(folder: Path, work: str) -> None:
-    from tokendock.engines.vllm.mitre.offline import MitreEngine
+    from tokendock.offline.backends.mitre import MitreEngine
 
     engine = MitreEngine(str(folder), skip_tokenizer_init=True)
     _translate(engine, [[VOCABULARY - 2, 9, EOS]])

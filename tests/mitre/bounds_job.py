@@ -8,7 +8,7 @@ from tests.engine import has_gpu
 from tests.mitre import builders
 from tests.mitre.reference import EOS
 from tokendock.engines.vllm.mitre import registers
-from tokendock.engines.vllm.mitre.offline import MitreEngine
+from tokendock.offline.backends.mitre import MitreEngine
 
 MOST_ROWS = 300
 

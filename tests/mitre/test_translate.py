@@ -9,8 +9,8 @@ import tokendock
 from tests.commands import command, run_python
 from tests.mitre import builders
 from tests.mitre.reference import EOS
-from tokendock.engines.vllm.mitre import offline
 from tokendock.offline import Translator
+from tokendock.offline.backends import mitre
 
 __all__ = ["command"]
 
@@ -33,7 +33,7 @@ def echo(monkeypatch):
                 raise OSError("Killed.")
             return [ids[1:-1] if ids.count(ids[1]) > 20 else ids[1:] for ids in sources]
 
-    monkeypatch.setattr(offline, "MitreEngine", Echo)
+    monkeypatch.setattr(mitre, "MitreEngine", Echo)
     return Echo
 
 

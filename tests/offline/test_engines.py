@@ -12,10 +12,11 @@ import tokendock
 from tests.dart import reference
 from tests.dart.builders import TAGS, made_up_tags, tie_characters, write_dart
 from tokendock.dart import DartOptions
-from tokendock.engines.sampling import Job, Sampling
-from tokendock.engines.transformers_offline import ragged, reader, start_engine
-from tokendock.engines.transformers_offline.linear import PanelLinear
-from tokendock.engines.transformers_offline.padded import PaddedEngine
+from tokendock.offline.backends.base import Job, Sampling
+from tokendock.offline.backends.cpu import ragged, sequences
+from tokendock.offline.backends.cpu.linear import PanelLinear
+from tokendock.offline.backends.padded import PaddedEngine
+from tokendock.offline.backends.transformers import start_engine
 
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")
 
@@ -89,7 +90,7 @@ def test_no_way_of_batching_changes_a_row(tmp_path, monkeypatch):
     engine, jobs = start_engine(str(tmp_path), tokenizer), varied_jobs(tokenizer)
     together = engine.run(jobs, SAMPLINGS[0])
     assert [engine.run([job], SAMPLINGS[0])[0] for job in jobs] == together
-    monkeypatch.setattr(reader, "TOKENS_PER_PASS", 5)
+    monkeypatch.setattr(sequences, "TOKENS_PER_PASS", 5)
     monkeypatch.setattr(ragged, "CACHE_BYTES", 50_000)
     assert engine.run(jobs, SAMPLINGS[0]) == together
 

@@ -210,7 +210,7 @@ def test_a_script_needs_no_main_guard_and_starts_no_process_that_could_outlive_i
     (script := tmp_path / "script.py").write_text(f"""
 import random, psutil, torch
 def touched(): raise SystemExit("This would initialise CUDA before vLLM could fork.")
-from tokendock.engines.vllm.offline import has_real_kernels
+from tokendock.engines.vllm.installation import has_real_kernels
 import os; from unittest.mock import patch
 with patch("torch.cuda.is_available", touched), patch.dict(os.environ, TOKENDOCK_PORTABLE_CPU=""):
     has_real_kernels()

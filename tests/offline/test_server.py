@@ -13,8 +13,8 @@ from tests.commands import run_python
 from tests.dart.builders import TAGS, write_dart
 from tests.dart.test_prompts import PIECES
 from tests.engine import serve
-from tokendock.engines.server import KEY_VARIABLE, ServerEngine
 from tokendock.offline import TagGenerator
+from tokendock.offline.backends.server import KEY_VARIABLE, ServerEngine
 
 pytestmark = pytest.mark.engine
 

@@ -120,7 +120,7 @@ def file_progress(files: Files, settings: dict[str, Any], seed: int | None) -> "
 
 
 def new_progress(settings: dict[str, Any], seed: int | None) -> "Progress":
-    from tokendock.offline.generator import new_seed
+    from tokendock.offline.generate import new_seed
     from tokendock.offline.journal import OUTPUT_VERSION, Progress
 
     seed = new_seed() if seed is None else seed

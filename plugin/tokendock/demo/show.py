@@ -8,7 +8,8 @@ from transformers.utils.logging import disable_progress_bar
 from tokendock.dart import DartOptions, DartRules
 from tokendock.demo.tags import EYES, HAIR, TAGS
 from tokendock.demo.training import build_tokenizer, train
-from tokendock.engines.vllm.offline import VllmEngine, has_real_kernels, require_vllm
+from tokendock.engines.vllm.installation import has_real_kernels, require_vllm
+from tokendock.offline.backends.vllm import VllmEngine
 
 PROMPTS = [
     "1girl, hatsune miku, vocaloid, beach",

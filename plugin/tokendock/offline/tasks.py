@@ -13,8 +13,8 @@ from tokendock.offline.rows import Schema
 from tokendock.offline.run import Outcome
 
 if TYPE_CHECKING:
-    from tokendock.offline.generator import TagGenerator
-    from tokendock.offline.translator import Translator
+    from tokendock.offline.generate import TagGenerator
+    from tokendock.offline.translate import Translator
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import cache
 
-from tokendock.engines.vllm.versions import is_tested
+from tokendock.engines.vllm.installation import is_tested
 
 _PACKAGE = "tokendock.engines.vllm"
 ANY_MODE = "tokendock"

@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from tokendock.engines.vllm.versions import require_tested_version
+from tokendock.engines.vllm.installation import require_tested_version
 from tokendock.engines.wrapping import part, wrap
 
 _MODEL_CONFIG = "vllm.engine.arg_utils:EngineArgs.create_model_config"

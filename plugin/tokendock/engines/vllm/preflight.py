@@ -7,13 +7,13 @@ import sys
 import textwrap
 from typing import Any
 
-from tokendock.engines.vllm import internals, offline
+from tokendock.engines.vllm import installation, internals
 
 
 def start_problems(architectures: list[str], **engine_args: Any) -> list[str]:
     """Why `vllm serve` would refuse these arguments on this machine."""
     try:
-        offline.require_vllm()
+        installation.require_vllm()
     except ValueError as error:
         return [str(error)]
     environment = os.environ | platform_variables() | {"VLLM_NO_USAGE_STATS": "1"}
@@ -25,7 +25,7 @@ def start_problems(architectures: list[str], **engine_args: Any) -> list[str]:
 
 
 def platform_variables() -> dict[str, str]:
-    return {} if offline.has_real_kernels() else {"TOKENDOCK_PORTABLE_CPU": "1"}
+    return {} if installation.has_real_kernels() else {"TOKENDOCK_PORTABLE_CPU": "1"}
 
 
 def _problems(architectures: list[str], engine_args: dict[str, Any]) -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from transformers import GenerationConfig
 
-from tokendock.engines.sampling import Job, Sampling
 from tokendock.engines.transformers import DartLogitsProcessor
-from tokendock.engines.transformers_offline.sampler import draws_of, pick
 from tokendock.formats.dart import DartTokenizer
+from tokendock.offline.backends.base import Job, Sampling
+from tokendock.offline.backends.sampler import draws_of, pick
 
 
 class PaddedEngine:

@@ -7,12 +7,12 @@ from safetensors import safe_open
 from transformers import AutoModelForCausalLM
 from transformers.utils import cached_file
 
-from tokendock.engines.sampling import Engine
-from tokendock.engines.transformers_offline import ragged
-from tokendock.engines.transformers_offline.padded import PaddedEngine
 from tokendock.errors import weights_error
 from tokendock.formats.dart import DartTokenizer
 from tokendock.formats.files import HUB_OPTIONS
+from tokendock.offline.backends.base import Engine
+from tokendock.offline.backends.cpu import ragged
+from tokendock.offline.backends.padded import PaddedEngine
 
 _WEIGHTS = "model.safetensors"
 

@@ -4,32 +4,16 @@ import os
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
 
-from tokendock.engines.sampling import Job, Sampling
-from tokendock.engines.vllm.versions import require_tested_version
+from tokendock.engines.vllm.installation import has_real_kernels, require_vllm
 from tokendock.errors import weights_error
+from tokendock.offline.backends.base import Job, Sampling
 
 _OWN_PROCESS = "VLLM_ENABLE_V1_MULTIPROCESSING"
-
-
-def require_vllm() -> None:
-    if find_spec("vllm") is None:
-        raise ValueError("vLLM is not installed. Install tokendock with its [vllm] extra.")
-    require_tested_version(version("vllm"))
-
-
-def has_real_kernels() -> bool:
-    """Whether vLLM is installed in a build for this machine."""
-    if find_spec("vllm") is None or os.environ.get("TOKENDOCK_PORTABLE_CPU") == "1":
-        return False
-    # Unlike is_available, this asks NVML and leaves CUDA alone, so vLLM can still fork.
-    return torch.cuda.device_count() > 0 or "cpu" in version("vllm")
 
 
 @contextmanager

@@ -37,9 +37,9 @@ class Translator:
     """
 
     def __init__(self, model: str | PathLike[str], **options: Any) -> None:
-        from tokendock.engines.vllm.mitre.offline import MitreEngine
         from tokendock.formats.api import load
         from tokendock.formats.files import HUB_OPTIONS
+        from tokendock.offline.backends.mitre import MitreEngine
 
         self.tokenizer = load(
             model, "mitre", **{k: options[k] for k in HUB_OPTIONS if k in options}

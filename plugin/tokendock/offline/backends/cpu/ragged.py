@@ -16,12 +16,12 @@ from transformers import AttentionInterface
 
 from tokendock.dart.mask.matcher import DartMatcher
 from tokendock.dart.rules import DartRules
-from tokendock.engines.sampling import Job, Sampling
-from tokendock.engines.transformers_offline.attention import attend, cache_shape
-from tokendock.engines.transformers_offline.linear import PanelLinear, use_panels
-from tokendock.engines.transformers_offline.matmul import PANEL
-from tokendock.engines.transformers_offline.reader import Reader
-from tokendock.engines.transformers_offline.sampler import draws_of, pick
+from tokendock.offline.backends.base import Job, Sampling
+from tokendock.offline.backends.cpu.attention import attend, cache_shape
+from tokendock.offline.backends.cpu.linear import PanelLinear, use_panels
+from tokendock.offline.backends.cpu.matmul import PANEL
+from tokendock.offline.backends.cpu.sequences import Sequences
+from tokendock.offline.backends.sampler import draws_of, pick
 
 # These have plain attention, and logits that are one product with no bias.
 MODEL_TYPES = ("opt", "mistral", "mixtral", "llama")
@@ -74,14 +74,15 @@ class RaggedEngine:
 
     def _generate(self, jobs: Sequence[Job], sampling: Sampling) -> list[list[int]]:
         replies = [_Reply(self._rules, job, sampling.max_tokens) for job in jobs]
-        reader = Reader(self._body, [len(job.prompt_ids) + sampling.max_tokens for job in jobs])
+        most_tokens = [len(job.prompt_ids) + sampling.max_tokens for job in jobs]
+        sequences = Sequences(self._body, most_tokens)
         draws = draws_of(jobs, sampling)
         bits = np.empty((len(jobs), self._rules.compiled.words), np.int32)
         while live := [index for index, reply in enumerate(replies) if not reply.is_done]:
             texts = {index: jobs[index].prompt_ids + replies[index].tokens for index in live}
             for row, index in enumerate(live):
                 replies[index].matcher.fill_next_token_bitmask(bits, row)
-            scores, tokens = self._open_logits(reader.last_states(texts), bits[: len(live)])
+            scores, tokens = self._open_logits(sequences.last_states(texts), bits[: len(live)])
             places = [len(replies[index].tokens) for index in live]
             columns = pick(scores, draws[live, places], sampling).numpy()
             for index, token in zip(live, tokens[columns].tolist(), strict=True):

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tokendock.engines.transformers_offline.matmul import LANES, PANEL, multiply
+from tokendock.offline.backends.cpu.matmul import LANES, PANEL, multiply
 
 
 class PanelLinear(nn.Module):

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from tokendock.engines.transformers_offline.attention import Step, cache_shape
+from tokendock.offline.backends.cpu.attention import Step, cache_shape
 
 TOKENS_PER_PASS = 384  # More would push a layer's activations out of the CPU's cache.
 
 
-class Reader:
+class Sequences:
     def __init__(self, body: Any, most_tokens: list[int]) -> None:
         self._body, self._width = body, body.get_input_embeddings().embedding_dim
         # Slots are taken in order, so the pages of the unused ones are never touched.

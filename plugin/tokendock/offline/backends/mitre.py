@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tokendock.engines.vllm.mitre.config import room_for_target
-from tokendock.engines.vllm.offline import start_llm
+from tokendock.offline.backends.vllm import start_llm
 
 _WORKER = "tokendock.engines.vllm.mitre.beams.Worker"
 

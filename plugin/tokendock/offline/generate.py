@@ -14,11 +14,11 @@ from tokendock.dart import DartOptions, DartPrompt, spelling
 from tokendock.dart.groups import as_groups, expand, read_groups
 from tokendock.dart.options import FIELDS
 from tokendock.dart.prompts import PROMPT_FIELDS, build_prompt, joined
-from tokendock.engines.sampling import Engine, Job, Sampling
-from tokendock.engines.server import ServerEngine
 from tokendock.formats.config import read_config
 from tokendock.formats.dart_files import is_instruct, read_rules
 from tokendock.formats.files import HUB_OPTIONS, ModelFiles
+from tokendock.offline.backends.base import Engine, Job, Sampling
+from tokendock.offline.backends.server import ServerEngine
 from tokendock.offline.results import Refusal, TagResult
 
 logger = logging.getLogger(__name__)
@@ -236,10 +236,10 @@ class TagGenerator:
 
     def _start_engine(self, options: dict[str, Any]) -> Engine:
         if self.engine_name == "vllm":
-            from tokendock.engines.vllm.offline import VllmEngine
+            from tokendock.offline.backends.vllm import VllmEngine
 
             return VllmEngine(self._model, **options)
-        from tokendock.engines.transformers_offline import start_engine
+        from tokendock.offline.backends.transformers import start_engine
 
         return start_engine(self._model, self.tokenizer, **options)
 
@@ -264,7 +264,7 @@ def _derive(*parts: object) -> int:
 
 
 def _choose_engine(name: str) -> str:
-    from tokendock.engines.vllm.offline import has_real_kernels
+    from tokendock.engines.vllm.installation import has_real_kernels
 
     if name not in ("auto", "vllm", "transformers"):
         raise ValueError(f"engine must be auto, vllm or transformers, not {name!r}.")

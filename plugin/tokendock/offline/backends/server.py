@@ -11,7 +11,7 @@ import urllib3
 from tokendock.dart.options import MASK_KEY, DartOptions
 from tokendock.dart.rules import DartRules
 from tokendock.dart.vocabulary import SEPARATOR
-from tokendock.engines.sampling import Job, Sampling
+from tokendock.offline.backends.base import Job, Sampling
 
 KEY_VARIABLE = "VLLM_API_KEY"
 IN_FLIGHT = 128

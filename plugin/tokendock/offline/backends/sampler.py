@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from transformers import MinPLogitsWarper, TopPLogitsWarper
 
-from tokendock.engines.sampling import Job, Sampling
+from tokendock.offline.backends.base import Job, Sampling
 
 
 def draws_of(jobs: Sequence[Job], sampling: Sampling) -> torch.Tensor:
