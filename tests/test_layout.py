@@ -8,7 +8,7 @@ import tokendock
 
 PACKAGE = Path(tokendock.__file__).parent
 LAYERS = [
-    ["errors", "tables", "compiling", "vectors", "writing"],
+    ["errors", "csv_files", "compiling", "vectors", "writing"],
     ["portable_cpu"],
     ["tokenizer"],
     ["dart"],

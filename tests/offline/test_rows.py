@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tokendock.csv_files import open_text
 from tokendock.errors import InputError
-from tokendock.offline.rows import read_rows
+from tokendock.offline.read import read_rows
 from tokendock.offline.tasks import TAG_ROWS
-from tokendock.tables import open_text
 
 CLEAN = 'prompt,character,max_tags\n"1girl, café",hatsune miku,3\nsolo,,\n'
 FIELDS = [

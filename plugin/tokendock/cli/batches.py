@@ -14,16 +14,14 @@ from typer import Exit
 from tokendock.cli.files import (
     Files,
     check_folder,
-    file_progress,
     format_of,
-    new_progress,
     open_rows,
 )
 from tokendock.cli.terminal import printable, progress_bar, reserved_stdout
 
 if TYPE_CHECKING:
     from tokendock.offline.journal import Progress
-    from tokendock.offline.rows import Row, Schema
+    from tokendock.offline.read import Row, Schema
     from tokendock.offline.run import Batch, Task
 
 
@@ -35,13 +33,19 @@ def run_command(
     seed: int | None = None,
 ) -> None:
     """`start` loads the model, given the run's seed. A resumed run needs the same `settings`."""
+    from tokendock.offline.journal import file_progress, new_progress
+
     rows = open_rows(files, schema)
     if folder := files.output_folder:
         check_folder(files, folder)
         progress = new_progress(settings, seed)
     else:
         kind = format_of(files.output, files.output_format)
-        progress = file_progress(files, settings | {"format": kind}, seed)
+        flags = {"resume": files.resume, "overwrite": files.overwrite}
+        if not (found := file_progress(files.output, settings | {"format": kind}, seed, **flags)):
+            print(f"{files.output} has no unfinished run, so it is left as it is.", file=sys.stderr)
+            raise Exit(0)
+        progress = found
     bad_rows = progress.bad_rows
     with reserved_stdout() as stdout:
         with _uncollected():
@@ -81,8 +85,8 @@ def _count_lines(source: Path | None) -> int | None:
 def _to_folder(
     files: Files, folder: Path, task: "Task", rows: "Iterator[Row]"
 ) -> "Iterator[Batch]":
-    from tokendock.offline.captions import write_captions
     from tokendock.offline.run import run_batches
+    from tokendock.offline.write.captions import write_captions
 
     def is_due(row: "Row") -> bool:
         return not (files.resume and (folder / row.fields["id"]).exists())
@@ -101,8 +105,8 @@ def _to_file(
     stdout: TextIO,
 ) -> "Iterator[Batch]":
     from tokendock.offline.journal import Journal
-    from tokendock.offline.output import Formatter
     from tokendock.offline.run import copied, run_batches
+    from tokendock.offline.write import Formatter
 
     head = list(islice(rows, task.rows_per_batch))
     others = next((copied(row, task.columns) for row in head if not row.fault), {})

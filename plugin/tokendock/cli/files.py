@@ -5,15 +5,14 @@ import sys
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from typer import Exit, Option
+from typer import Option
 
 from tokendock.errors import InputError
 
 if TYPE_CHECKING:
-    from tokendock.offline.journal import Progress
-    from tokendock.offline.rows import Row, Schema
+    from tokendock.offline.read import Row, Schema
 
 
 class Format(StrEnum):
@@ -65,8 +64,8 @@ def format_of(path: Path | None, given: Format | None) -> str:
 
 
 def open_rows(files: Files, schema: "Schema") -> "Iterator[Row]":
-    from tokendock.offline.rows import from_arguments, from_captions, read_rows
-    from tokendock.tables import open_text
+    from tokendock.csv_files import open_text
+    from tokendock.offline.read import from_arguments, from_captions, read_rows
 
     arguments, source, output = files.arguments, files.source, files.output
     if arguments and source:
@@ -88,43 +87,6 @@ def open_rows(files: Files, schema: "Schema") -> "Iterator[Row]":
         raise InputError(f"{output} is the input. Write to another file.")
     name = "stdin" if is_stdin else str(source)
     return read_rows(file, name, format_of(source, files.input_format), schema)
-
-
-def file_progress(files: Files, settings: dict[str, Any], seed: int | None) -> "Progress":
-    from tokendock.offline.journal import OUTPUT_VERSION, read_progress
-
-    output, resume, overwrite = files.output, files.resume, files.overwrite
-    if resume and (overwrite or not output):
-        raise InputError("--resume needs --output, and cannot go with --overwrite.")
-    if output and output.exists() and not output.is_file():
-        raise InputError(f"{output} is not a regular file. Leave out --output to write to stdout.")
-    if output and resume and (earlier := read_progress(output)):
-        if earlier.version != OUTPUT_VERSION:
-            raise InputError(
-                f"Another release began {output}, and wrote other text. Finish it with that "
-                "release, or start again with --overwrite."
-            )
-        before = earlier.settings | {"seed": earlier.seed}
-        for name, value in (settings | {"seed": earlier.seed if seed is None else seed}).items():
-            if before.get(name) != value:
-                raise InputError(
-                    f"The run began with {name} = {before.get(name)!r}, not {value!r}."
-                )
-        return earlier.model_copy(update={"is_resumed": True})
-    if output and output.exists() and output.stat().st_size and not overwrite:
-        if not resume:
-            raise InputError(f"{output} exists. Pass --resume to go on with it, or --overwrite.")
-        print(f"{output} has no unfinished run, so it is left as it is.", file=sys.stderr)
-        raise Exit(0)
-    return new_progress(settings, seed)
-
-
-def new_progress(settings: dict[str, Any], seed: int | None) -> "Progress":
-    from tokendock.offline.generate import new_seed
-    from tokendock.offline.journal import OUTPUT_VERSION, Progress
-
-    seed = new_seed() if seed is None else seed
-    return Progress(version=OUTPUT_VERSION, settings=settings, seed=seed)
 
 
 def check_folder(files: Files, folder: Path) -> None:

@@ -7,12 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tokendock.dart.inferred import find_sections
-from tokendock.dart.rule_files import RuleFile, SpecialMapping
-from tokendock.dart.spelling import Spellings, fold, split
-from tokendock.dart.vocabulary import SECTIONS, Vocabulary
-from tokendock.errors import InputError
-from tokendock.tables import (
+from tokendock.csv_files import (
     Record,
     column_name,
     open_text,
@@ -21,6 +16,11 @@ from tokendock.tables import (
     text_fault,
     unquoted,
 )
+from tokendock.dart.inferred import find_sections
+from tokendock.dart.rule_files import RuleFile, SpecialMapping
+from tokendock.dart.spelling import Spellings, fold, split
+from tokendock.dart.vocabulary import SECTIONS, Vocabulary
+from tokendock.errors import InputError
 
 # Danbooru's numbers. Dart has no section for artists or meta tags, so they are general.
 SECTION_OF = {name: name for name in SECTIONS} | {

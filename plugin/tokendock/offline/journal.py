@@ -15,7 +15,8 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from tokendock.errors import InputError
-from tokendock.offline.rows import Row
+from tokendock.offline.generate import new_seed
+from tokendock.offline.read import Row
 from tokendock.writing import write_whole
 
 OUTPUT_VERSION = 2
@@ -94,3 +95,41 @@ class Journal:
 
     def _save(self) -> None:
         write_whole(self._path, self.progress.model_dump_json())
+
+
+def file_progress(
+    output: Path | None,
+    settings: dict[str, Any],
+    seed: int | None,
+    *,
+    resume: bool,
+    overwrite: bool,
+) -> Progress | None:
+    """None if `output` has no run to resume."""
+    if resume and (overwrite or not output):
+        raise InputError("--resume needs --output, and cannot go with --overwrite.")
+    if output and output.exists() and not output.is_file():
+        raise InputError(f"{output} is not a regular file. Leave out --output to write to stdout.")
+    if output and resume and (earlier := read_progress(output)):
+        if earlier.version != OUTPUT_VERSION:
+            raise InputError(
+                f"Another release began {output}, and wrote other text. Finish it with that "
+                "release, or start again with --overwrite."
+            )
+        before = earlier.settings | {"seed": earlier.seed}
+        for name, value in (settings | {"seed": earlier.seed if seed is None else seed}).items():
+            if before.get(name) != value:
+                raise InputError(
+                    f"The run began with {name} = {before.get(name)!r}, not {value!r}."
+                )
+        return earlier.model_copy(update={"is_resumed": True})
+    if output and output.exists() and output.stat().st_size and not overwrite:
+        if not resume:
+            raise InputError(f"{output} exists. Pass --resume to go on with it, or --overwrite.")
+        return None
+    return new_progress(settings, seed)
+
+
+def new_progress(settings: dict[str, Any], seed: int | None) -> Progress:
+    seed = new_seed() if seed is None else seed
+    return Progress(version=OUTPUT_VERSION, settings=settings, seed=seed)

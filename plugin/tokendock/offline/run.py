@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
-from tokendock.offline.output import Record
-from tokendock.offline.rows import Row
+from tokendock.offline.read import Row
+from tokendock.offline.write import Record
 
 
 class Outcome(NamedTuple):

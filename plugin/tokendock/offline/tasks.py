@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from tokendock.dart.options import FIELDS, PREFIX
 from tokendock.dart.pasted import ends_in_comment
 from tokendock.dart.prompts import PROMPT_FIELDS
+from tokendock.offline.read import Schema
 from tokendock.offline.results import Refusal
-from tokendock.offline.rows import Schema
 from tokendock.offline.run import Outcome
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from tokendock.errors import InputError
-from tokendock.tables import (
+from tokendock.csv_files import (
     MAX_LINE_CHARACTERS,
     Record,
     column_name,
@@ -22,6 +21,7 @@ from tokendock.tables import (
     text_fault,
     unquoted,
 )
+from tokendock.errors import InputError
 
 logger = logging.getLogger(__name__)
 
