@@ -8,7 +8,7 @@ import tokendock
 
 PACKAGE = Path(tokendock.__file__).parent
 LAYERS = [
-    ["errors", "csv_files", "compiling", "vectors", "writing"],
+    ["errors", "csv_files", "compiling", "writing"],
     ["portable_cpu"],
     ["tokenizer"],
     ["dart"],
@@ -27,10 +27,8 @@ MODULES = {
 
 
 def imports_of(path):
-    """Late imports count, and those for annotations do not."""
-    tree = ast.parse(path.read_bytes())
-    tree.body = [node for node in tree.body if not ast.unparse(node).startswith("if TYPE_CHECKING")]
-    for node in ast.walk(tree):
+    """Late imports count, and so do those for annotations."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("tokendock."):
             module = node.module.removeprefix("tokendock.")
             for alias in node.names:

@@ -91,7 +91,7 @@ class RuleMethods:
         if category_mask and (current := rules.compiled.category_at(position)) is not None:
             index = rules.compiled.tables.limits[position, layout.ENABLED_PLANE]
             plane, given = rules.states.plane(state, index), layout.pack(enabled[current])
-            plane[:] = plane & given if index == layout.UNUSED else given
+            plane[:] = plane & given if index == layout.OPEN else given
         return rules.states.allowed(state), enabled
 
     @cached_property

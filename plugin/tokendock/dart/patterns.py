@@ -26,10 +26,11 @@ _BYTE_BUCKETS = 64
 _GROUP_NAME = re.compile(r"@[A-Za-z][\w -]*")
 _STARS = re.compile(r"\*{2,}")
 
-# Work is counted in comparisons of a wildcard with a tag. Odd spellings take as long as these many.
-_SPELLING_WORK = 10
-_ODD_WORK = 1000  # For one that is looked up alone, such as a tag in emphasis brackets.
-_NON_ASCII_WORK = 10  # For each character.
+# A request's patterns may take only so much work, or they would hold up other requests. One unit
+# is the time to compare a wildcard with one tag. In those units, it takes:
+_SPELLING_WORK = 10  # to look up a pattern that is spelt unlike its tag, such as Long_Hair
+_ODD_WORK = 1000  # to look up one that needs a search of its own, such as ((long hair))
+_NON_ASCII_WORK = 10  # to normalise each character of a pattern that is not ASCII
 
 
 class Match(NamedTuple):
@@ -46,12 +47,6 @@ class PatternIndex:
     def match(self, patterns: Iterable[str]) -> np.ndarray:
         """A bitset of the tags that match any pattern."""
         return self.match_within(patterns, sys.maxsize).bits
-
-    def misses(self, pattern: str) -> bool:
-        """Whether it matches no tag."""
-        if "*" not in pattern and not pattern.startswith("@"):
-            return self._spellings.find(pattern) is None
-        return not self.match([pattern]).any()
 
     def match_within(self, patterns: Iterable[str], most_work: int) -> Match:
         """It stops, with the bitset unfinished, once the work is past `most_work`."""

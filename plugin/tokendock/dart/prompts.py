@@ -3,13 +3,10 @@
 import dataclasses
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from tokendock.dart import pasted, spelling
+from tokendock.dart.categories import CategorizedTags
 from tokendock.dart.vocabulary import SEPARATOR
-
-if TYPE_CHECKING:
-    from tokendock.dart.rules import DartRules
 
 MAX_PROMPT_CHARACTERS = 32_768
 MAX_PROMPT_ENTRIES = 512
@@ -60,7 +57,7 @@ class _Sorted:
 
 
 def build_prompt(
-    rules: "DartRules",
+    rules: CategorizedTags,
     general: Tags | None = None,
     *,
     instruct: bool,
@@ -126,7 +123,7 @@ def build_prompt(
     return DartPrompt(ids, sections, list(found.unknown), excluded)
 
 
-def _path_to_general(rules: "DartRules") -> list[str]:
+def _path_to_general(rules: CategorizedTags) -> list[str]:
     """The categories from the first to the general one, through the others where it can."""
     general = rules.key_of("general")
     order = {key: place for place, key in enumerate(rules.categories)}
@@ -143,7 +140,7 @@ def _path_to_general(rules: "DartRules") -> list[str]:
     raise ValueError("Prompts end in the general section, which this model's rules never reach.")
 
 
-def _sort_tags(rules: "DartRules", path: list[str], typed: dict[str, Tags | None]) -> _Sorted:
+def _sort_tags(rules: CategorizedTags, path: list[str], typed: dict[str, Tags | None]) -> _Sorted:
     found = _Sorted({key: {} for key in path})
     placed: dict[int, str] = {}
     texts = {name: joined(name, value, "\n") for name, value in typed.items()}

@@ -232,7 +232,7 @@ class TagGenerator:
             return self.rules.spellings.find(pattern) is None
         # Matching these takes numba, which a server's client would have to wait for.
         is_local = not isinstance(self.engine, ServerEngine)
-        return is_local and self.rules.patterns.misses(pattern)
+        return is_local and self.rules.matches_nothing(pattern)
 
     def _start_engine(self, options: dict[str, Any]) -> Engine:
         if self.engine_name == "vllm":

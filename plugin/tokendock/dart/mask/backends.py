@@ -56,7 +56,10 @@ class NumbaBackend:
 
     def apply(self, logits: torch.Tensor, rows: Rows | None) -> None:
         blocked = BLOCKED[logits.dtype]
-        target = logits.data_ptr(), logits.stride(0) * blocked.itemsize, logits.shape[1], blocked
+        (count, width), stride = logits.shape, logits.stride(0)
+        # Engines pass a slice of wider logits, whose rows numba would not know to be contiguous.
+        flat = logits.as_strided([(count - 1) * stride + width], [1])
+        target = flat.view(_INTEGERS[blocked.itemsize]).numpy(), stride, width, blocked
         if rows is None:
             cpu.apply(self._tables, self._states, *target)
         else:

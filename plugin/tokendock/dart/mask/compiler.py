@@ -3,16 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tokendock.dart.categories import CategorizedTags
 from tokendock.dart.mask import layout
 from tokendock.dart.mask.layout import Tables, pack
 from tokendock.dart.vocabulary import CONTROL_FIELDS
-
-if TYPE_CHECKING:
-    from tokendock.dart.rules import DartRules
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class _Machine:
         return table
 
 
-def compile_rules(rules: "DartRules") -> Compiled:
+def compile_rules(rules: CategorizedTags) -> Compiled:
     machine, inside, ended = _build_machine(rules)
     planes, plane_of = _assign_planes(rules)
     positions, words = len(machine.exits), planes.shape[1]
@@ -81,7 +78,7 @@ def compile_rules(rules: "DartRules") -> Compiled:
         most = rules.categories[key].max_count
         listed[position] = pack(rules.listed[key])
         limits[position, layout.MAX_COUNT] = layout.UNLIMITED if most is None else most
-        limits[position, layout.ENABLED_PLANE] = plane_of.get(key, layout.UNUSED)
+        limits[position, layout.ENABLED_PLANE] = plane_of.get(key, layout.OPEN)
         limits[position, layout.IS_GENERAL] = rules.names[key] == "general"
 
     for position, bits in enumerate(listed):
@@ -101,7 +98,7 @@ def compile_rules(rules: "DartRules") -> Compiled:
     return Compiled(tables, planes, inside, ended, max(chain(*machine.exits)) + 1)
 
 
-def _build_machine(rules: "DartRules") -> tuple[_Machine, dict[str, int], int]:
+def _build_machine(rules: CategorizedTags) -> tuple[_Machine, dict[str, int], int]:
     vocabulary, categories = rules.vocabulary, rules.categories
     machine = _Machine(rules.vocab_size)
     machine.exits[layout.START] = [vocabulary.bos]
@@ -134,7 +131,7 @@ def _build_machine(rules: "DartRules") -> tuple[_Machine, dict[str, int], int]:
     return machine, inside, ended
 
 
-def _add_control_fields(machine: _Machine, rules: "DartRules", done: int) -> int:
+def _add_control_fields(machine: _Machine, rules: CategorizedTags, done: int) -> int:
     """One position for each set of fields still missing. Returns the one where all are."""
     fields = [list(rules.vocabulary.choices(field).values()) for field in CONTROL_FIELDS]
     waiting = {0: done}
@@ -147,7 +144,7 @@ def _add_control_fields(machine: _Machine, rules: "DartRules", done: int) -> int
     return waiting[max(waiting)]
 
 
-def _assign_planes(rules: "DartRules") -> tuple[np.ndarray, dict[str, int]]:
+def _assign_planes(rules: CategorizedTags) -> tuple[np.ndarray, dict[str, int]]:
     """Categories that can have disabled tags get a plane. Those with no tag in common share one."""
     mapped = set(chain(*rules.file.special_mapping.values()))
     everything = pack(np.ones(rules.vocab_size, bool))
@@ -169,7 +166,7 @@ def _assign_planes(rules: "DartRules") -> tuple[np.ndarray, dict[str, int]]:
 
 
 def _compile_mappings(
-    rules: "DartRules", plane_of: dict[str, int], words: int
+    rules: CategorizedTags, plane_of: dict[str, int], words: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each token's mappings, as edits of distinct words, so that they can be made in parallel."""
     changes: dict[str, list[tuple[int, int, bool]]] = {key: [] for key in plane_of}

@@ -28,7 +28,6 @@ from tokendock.dart.mask.layout import (
     UNMASKED,
     Tables,
 )
-from tokendock.dart.mask.simd import write_masked
 from tokendock.dart.options import MAX_GROUP_MEMBERS
 
 kernel = cached_kernel(nogil=True)
@@ -83,7 +82,7 @@ def _fill(tables: Tables, state: np.ndarray, width: int, out: np.ndarray) -> Non
     full = state[SECTION_TAGS] >= limits[MAX_COUNT] or (
         general and state[GENERAL_TAGS] >= state[MAX_TAGS]
     )
-    unused = state[COUNTERS:]
+    open_ = state[COUNTERS:]
     enabled = state[COUNTERS + limits[ENABLED_PLANE] * words :]
     allowed = state[COUNTERS + general * state[ALLOW_PLANE] * words :]
     count = min(words, len(out))
@@ -93,7 +92,7 @@ def _fill(tables: Tables, state: np.ndarray, width: int, out: np.ndarray) -> Non
     for word in range(np.uint64(first)):
         out[word] = exits[word]
     for word in range(np.uint64(first), np.uint64(end)):
-        out[word] = listed[word] & unused[word] & enabled[word] & allowed[word] | exits[word]
+        out[word] = listed[word] & open_[word] & enabled[word] & allowed[word] | exits[word]
     for word in range(np.uint64(end), np.uint64(count)):
         out[word] = exits[word]
     out[count:] = 0
@@ -109,11 +108,23 @@ def _fill(tables: Tables, state: np.ndarray, width: int, out: np.ndarray) -> Non
 
 @part
 def _mask_row(
-    tables: Tables, state: np.ndarray, address: int, width: int, blocked: Any, bits: np.ndarray
+    tables: Tables, state: np.ndarray, logits: np.ndarray, blocked: Any, bits: np.ndarray
 ) -> None:
-    if state[POSITION] != UNMASKED:
-        _fill(tables, state, width, bits)
-        write_masked(address, width, blocked, bits)
+    if state[POSITION] == UNMASKED:
+        return
+    _fill(tables, state, len(logits), bits)
+    # Most words are all open or all closed. Loops of a fixed length let LLVM use vectors.
+    for at in range(len(logits) >> 5):
+        word, block = bits[at], logits[32 * at :]
+        if word == 0:
+            for bit in range(32):
+                block[bit] = blocked
+        elif word != -1:
+            for bit in range(32):
+                block[bit] = block[bit] if word >> bit & 1 else blocked
+    for token in range(len(logits) & ~31, len(logits)):
+        if not bits[token >> 5] >> (token & 31) & 1:
+            logits[token] = blocked
 
 
 @kernel
@@ -146,19 +157,22 @@ def accept(tables: Tables, states: np.ndarray, tokens: np.ndarray) -> None:
 
 @kernel
 def apply(
-    tables: Tables, states: np.ndarray, address: int, stride: int, width: int, blocked: Any
+    tables: Tables, states: np.ndarray, logits: np.ndarray, stride: int, width: int, blocked: Any
 ) -> None:
-    """`stride` is in bytes, and `blocked` is the bit pattern of -inf."""
+    """`logits` is flat, with a row at every `stride`.
+
+    numba has no 16-bit floats, so it holds integers of the same size, and `blocked` is -inf as one.
+    """
     bits = np.empty((width + 31) >> 5, np.int32)
     for slot in range(len(states)):
-        _mask_row(tables, states[slot], address + slot * stride, width, blocked, bits)
+        _mask_row(tables, states[slot], logits[slot * stride :][:width], blocked, bits)
 
 
 @kernel
 def step(
     tables: Tables,
     states: np.ndarray,
-    address: int,
+    logits: np.ndarray,
     stride: int,
     width: int,
     blocked: Any,
@@ -185,4 +199,4 @@ def step(
                     speculative[at] = state[at]
             state = speculative
             _accept(tables, state, np.int64(drafts[row]))
-        _mask_row(tables, state, address + row * stride, width, blocked, bits)
+        _mask_row(tables, state, logits[row * stride :][:width], blocked, bits)

@@ -156,11 +156,11 @@ def catch_up(
 
 @triton.jit
 def _open_tags(planes, word, WORDS):
-    listed, unused, enabled, allowed, room = planes
+    listed, open_, enabled, allowed, room = planes
     live = (word >= 0) & (word < WORDS) & room
     return (
         tl.load(listed + word, mask=live, other=0)
-        & tl.load(unused + word, mask=live, other=0)
+        & tl.load(open_ + word, mask=live, other=0)
         & tl.load(enabled + word, mask=live, other=0)
         & tl.load(allowed + word, mask=live, other=0)
     )
@@ -212,10 +212,10 @@ def apply(
     room = (tl.load(state + SECTION_TAGS) < tl.load(limits + MAX_COUNT)) & (
         (general == 0) | (general_tags < tl.load(state + MAX_TAGS))
     )
-    unused = state + COUNTERS
-    enabled = unused + tl.load(limits + ENABLED_PLANE) * WORDS
-    allowed = unused + general * tl.load(state + ALLOW_PLANE) * WORDS
-    planes = (listed + position * WORDS, unused, enabled, allowed, room)
+    open_ = state + COUNTERS
+    enabled = open_ + tl.load(limits + ENABLED_PLANE) * WORDS
+    allowed = open_ + general * tl.load(state + ALLOW_PLANE) * WORDS
+    planes = (listed + position * WORDS, open_, enabled, allowed, room)
 
     # Rows of an odd width start anywhere. Blocks start `lead` logits early, on a 16-byte
     # boundary, so that they can use the widest stores; each then straddles two words.

@@ -17,23 +17,23 @@ LENGTH = 3  # Tokens of the history that the state has seen
 PROMPT_LENGTH = 4
 MIN_TAGS = 5
 MAX_TAGS = 6
-ALLOW_PLANE = 7  # ALLOWED for a request with `allow`, else UNUSED, which changes nothing
+ALLOW_PLANE = 7  # ALLOWED for a request with `allow`, else OPEN, which changes nothing
 MEMBER_COUNT = 8
 FINISH_AT = 9  # The length at which the position becomes FINISH
 COUNTERS = 16
 
 # Planes. Later ones hold the enabled tags of categories that need it.
-UNUSED = 0  # Not in the history, not banned, and not closed by a group
-ALLOWED = 1
+OPEN = 0  # Tags that are not in the history, not banned, and not closed by a group
+ALLOWED = 1  # Tags that the request's `allow` matches
 
 # A group member is `token << GROUP_BITS | group`.
 GROUP_BITS = 6
 
-# Positions that every set of rules has. Only START is ever left.
-UNMASKED = -1
-START = 0
-FINISH = 1  # Only EOS
-ANY_TAG = 2
+# A position says what may come next. Every set of rules has these, and its own follow them.
+UNMASKED = -1  # Anything, for the whole request: the mask is off
+START = 0  # BOS, since no token has been seen
+FINISH = 1  # EOS, whatever tokens follow
+ANY_TAG = 2  # An open tag of any category, for a choice
 
 # Columns of `Tables.limits`
 MAX_COUNT = 0

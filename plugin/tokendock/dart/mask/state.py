@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tokendock.dart.categories import CategorizedTags
 from tokendock.dart.mask import cpu, layout
+from tokendock.dart.mask.compiler import Compiled
 from tokendock.dart.options import MAX_GROUP_MEMBERS, MAX_MATCHING_WORK, DartOptions, OptionError
-from tokendock.dart.patterns import Match
-
-if TYPE_CHECKING:
-    from tokendock.dart.rules import DartRules
+from tokendock.dart.patterns import Match, PatternIndex
 
 CACHED_PATTERN_LISTS = 256
 CACHED_LONG_LISTS = 4
@@ -21,16 +19,16 @@ History = Sequence[int] | np.ndarray
 
 
 class StateFactory:
-    def __init__(self, rules: "DartRules") -> None:
+    def __init__(self, rules: CategorizedTags, compiled: Compiled, patterns: PatternIndex) -> None:
         self._rules = rules
-        self._compiled = compiled = rules.compiled
+        self._compiled = compiled
         self.members_at = layout.COUNTERS + compiled.planes.size
         self.row_size = self.members_at + MAX_GROUP_MEMBERS
         self._blank = np.zeros(self.row_size, np.int32)
         self._blank[[layout.MAX_TAGS, layout.FINISH_AT]] = layout.UNLIMITED
         self._blank[layout.COUNTERS : self.members_at] = compiled.planes.ravel()
         self._most_work = max(MAX_MATCHING_WORK, 7 * rules.vocab_size)
-        match = partial(rules.patterns.match_within, most_work=self._most_work)
+        match = partial(patterns.match_within, most_work=self._most_work)
         self._match_short = lru_cache(CACHED_PATTERN_LISTS)(match)
         self._match_long = lru_cache(CACHED_LONG_LISTS)(match)
 
@@ -82,7 +80,7 @@ class StateFactory:
         state = self.fixed(layout.ANY_TAG)
         flags = np.zeros(self._rules.vocab_size, bool)
         flags[tags] = True
-        self.plane(state, layout.UNUSED)[:] &= layout.pack(flags)
+        self.plane(state, layout.OPEN)[:] &= layout.pack(flags)
         state[[layout.LENGTH, layout.PROMPT_LENGTH]] = prompt_length
         state[layout.FINISH_AT] = prompt_length + 1
         return state
@@ -119,7 +117,7 @@ class StateFactory:
             return found.bits
 
         if options.ban:
-            self.plane(state, layout.UNUSED)[:] &= ~bits_of("ban", options.ban)
+            self.plane(state, layout.OPEN)[:] &= ~bits_of("ban", options.ban)
         if options.allow is not None:
             self.plane(state, layout.ALLOWED)[:] = bits_of("allow", options.allow)
             state[layout.ALLOW_PLANE] = layout.ALLOWED

@@ -108,7 +108,7 @@ class Resolver:
             raise ValueError(f"A choice is one tag, so it cannot meet {PREFIX}min_tags.")
         state = self._rules.states.for_request(options.banning(excluded))
         if self._unbanned is not None:
-            self._rules.states.plane(state, layout.UNUSED)[:] &= self._unbanned
+            self._rules.states.plane(state, layout.OPEN)[:] &= self._unbanned
         return pack_state(state), choices
 
 

@@ -48,9 +48,9 @@ def server_bans(rules: DartRules) -> np.ndarray | None:
         raise ValueError(f"{BANS_VARIABLE}={path}: {error}") from error
     if not bans.ban:  # A failed export leaves an empty file.
         raise ValueError(f"{BANS_VARIABLE}={path}: the file has no bans.")
-    if missed := [pattern for pattern in bans.ban if rules.patterns.misses(pattern)]:
+    if missed := [pattern for pattern in bans.ban if rules.matches_nothing(pattern)]:
         logger.warning("%d bans in %s match no tag, such as %r.", len(missed), path, missed[:5])
-    return rules.states.plane(state, layout.UNUSED)
+    return rules.states.plane(state, layout.OPEN)
 
 
 def why_unmasked(config: VllmConfig) -> str | None:

@@ -15,7 +15,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
 from tokendock.compiling import cached_kernel
-from tokendock.vectors import INT32, broadcast, prefetch
+from tokendock.offline.backends.cpu.vectors import INT32, broadcast, prefetch
 
 # The features that numba compiles for, by which it also keys its cache.
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
