@@ -8,7 +8,7 @@ import tokendock
 
 PACKAGE = Path(tokendock.__file__).parent
 LAYERS = [
-    ["errors", "csv_files", "compiling", "writing"],
+    ["errors", "csv_files", "text_files", "compiling", "writing"],
     ["portable_cpu"],
     ["tokenizer"],
     ["dart"],

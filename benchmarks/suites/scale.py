@@ -16,8 +16,8 @@ import sys, time, torch, tokendock, tokenizers
 from pathlib import Path
 from tokendock.dart import DartOptions, MaskBatch
 from tokendock.offline.read import read_rows
-from tokendock.offline.tasks import TAG_ROWS
-from tokendock.csv_files import open_text
+from tokendock.offline.fields import TAG_ROWS
+from tokendock.text_files import open_text
 
 def parse(folder):
     tokenizers.Tokenizer.from_file(folder + "/tokenizer.json").get_vocab()

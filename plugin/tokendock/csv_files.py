@@ -1,100 +1,119 @@
-"""Reads CSV files as people and spreadsheets save them."""
+"""Finds the table in a CSV file, below any title, and reads its cells exactly."""
 
 import csv
-import io
 import logging
-import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
-from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from tokendock.errors import InputError
+from tokendock.text_files import CODE_FENCE, ended_lines, joined_at_cr, text_fault
 
 logger = logging.getLogger(__name__)
 
-MAX_LINE_CHARACTERS = 1_000_000
 DELIMITERS = ",;\t|"
 TITLE_LINES = 30
 """How far down a file its header or first row may be."""
 
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"\s*')
-_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+Score = Callable[[list[str]], int]
 
 
 class Record(NamedTuple):
     line: int
     cells: list[str]
-    fault: str | None = None
-    typed: str = ""
-
-
-def open_text(source: Path | int) -> TextIO:
-    """Undecodable bytes are let through, so that `text_fault` can name their line."""
-    try:
-        file = open(source, "rb")  # noqa: PTH123, SIM115
-    except OSError as error:
-        raise InputError(f"{source}: {error.strerror}.") from error
-    if file.peek(4)[:4] in _WORKBOOK_STARTS:
-        file.close()
-        name = source or "stdin"
-        raise InputError(f"{name} is a workbook or an archive. Save the sheet as CSV UTF-8.")
-    return io.TextIOWrapper(file, "utf-8-sig", "surrogateescape")
-
-
-def read_lines(file: TextIO, keep_fences: bool = False) -> Iterator[str]:
-    """Code fences count as blank. A line past the limit is cut, so memory stays bounded."""
-    while line := file.readline(MAX_LINE_CHARACTERS + 1):
-        rest = line
-        while rest and not rest.endswith("\n"):
-            rest = file.readline(MAX_LINE_CHARACTERS)
-        yield "\n" if line.startswith("```") and not keep_fences else line
-
-
-def text_fault(text: str) -> str | None:
-    if len(text) > MAX_LINE_CHARACTERS:
-        return f"is past the limit of {MAX_LINE_CHARACTERS:,} characters"
-    return "is not UTF-8 text; save the file as UTF-8" if _NOT_TEXT.search(text) else None
-
-
-def unquoted(line: str) -> str:
-    """A spreadsheet that saves text puts quotes around a cell with commas."""
-    return cell[1].replace('""', '"') if (cell := _QUOTED.fullmatch(line)) else line
+    """Empty if its quotes are broken."""
+    fault: str | None
+    lines: list[str]
+    """As they stand in the file. Empty for a cell past the csv module's limit."""
 
 
 def column_name(cell: str) -> str:
-    return "_".join(cell.lower().replace("-", " ").replace("_", " ").split())
+    return "_".join(cell.lstrip("\ufeff").lower().replace("-", " ").replace("_", " ").split())
 
 
 def read_table(
-    file: TextIO, name: str, score: Callable[[list[str]], int], expected: str, sure: int = 1
-) -> Iterator[Record]:
-    """The records from the first one on. What is above it is a title.
+    file: TextIO,
+    name: str,
+    score: Score,
+    expected: str,
+    *,
+    sure: int = 1,
+    delimiters: str = DELIMITERS,
+    has_quotes: bool = True,
+) -> tuple[str, Iterator[Record]]:
+    """The delimiter, and the records from the table's first one on.
 
-    The first record is the earliest with the best `score`, under whichever delimiter gives it.
-    With a score below `sure` it could be data, so nothing above it may look like a row.
+    Args:
+        score: How much some cells look like the table's first record. 0 is not at all.
+        expected: What to say that the file lacks, if nothing scores.
+        sure: The least score that no row of data would get.
+        delimiters: Those to try. The first wins a tie.
     """
-    lines = read_lines(file)
+    lines = ended_lines(file)
     head = list(islice(lines, TITLE_LINES))
-    best, start, delimiter = 0, 0, ""
-    for candidate in DELIMITERS:
-        for record in _records(iter(head), candidate):
-            if not record.fault and (points := score(record.cells)) > best:
-                best, start, delimiter = points, record.line, candidate
-    above = _records(iter(head[: start - 1]), delimiter) if 0 < best < sure else ()
-    if not best or any(sum(map(bool, record.cells)) > 1 for record in above):
+    if (found := _first_record(head, score, sure, delimiters, has_quotes)) is None:
         fault = next(filter(None, map(text_fault, head)), None)
         raise InputError(f"{name} {fault}." if fault else f"{name}: expected {expected}.")
-    for number, line in enumerate(head[: start - 1], 1):
-        if line.strip(DELIMITERS + " \n") and not line.startswith("sep="):
+    delimiter, first = found
+    title = head[: first.line - 1]
+    for number, line in enumerate(title, 1):
+        if not _says_nothing(line):
             logger.warning("%s, line %d is taken as a title: %.60r", name, number, line.strip())
-    return _records(chain(head[start - 1 :], lines), delimiter, start)
+    lines = chain(head[len(title) :], lines)
+    if first.lines[-1].endswith("\n"):
+        lines = joined_at_cr(lines)
+    records = _records(lines, delimiter, has_quotes, first.line)
+    if len(first.cells) > 1:  # A spreadsheet's blank row still has its delimiters.
+        records = (each for each in records if each.fault or any(map(str.strip, each.cells)))
+    if any(line.startswith(CODE_FENCE) for line in title):
+        records = (each for each in records if "".join(each.lines).strip() != CODE_FENCE)
+    return delimiter, records
 
 
-def _records(lines: Iterator[str], delimiter: str, number: int = 1) -> Iterator[Record]:
-    """Skips blank rows. After a broken quote it reads on from the next line, so no row is lost."""
+def _first_record(
+    head: list[str], score: Score, sure: int, delimiters: str, has_quotes: bool
+) -> tuple[str, Record] | None:
+    """The earliest record that scores. A lone cell, such as "Tags", yields to a better one."""
+    candidates = [
+        (record.line, -points, _padded(record), order, record)
+        for order, delimiter in enumerate(delimiters)
+        for record in _records(iter(head), delimiter, has_quotes)
+        if not record.fault and (points := score(record.cells))
+    ]
+    best, found = 0, None
+    for line, negated, _, order, record in sorted(candidates):
+        above, delimiter = head[: line - 1], delimiters[order]
+        if _filled(record) == 1:
+            # In a list of one column, a line above could as well be a row.
+            may_be_first = not above or _says_nothing(above[-1])
+        else:
+            rows = _records(iter(above), delimiter, has_quotes)
+            may_be_first = -negated >= sure or all(_filled(row) <= 1 for row in rows)
+        if may_be_first and -negated > best:
+            best, found = -negated, (delimiter, record)
+            if _filled(record) > 1:
+                break
+    return found
+
+
+def _filled(record: Record) -> int:
+    return sum(bool(cell.strip()) for cell in record.cells)
+
+
+def _padded(record: Record) -> int:
+    """Under the wrong delimiter, a tab passes for space around a name."""
+    return sum(cell != cell.strip("\t") for cell in record.cells)
+
+
+def _says_nothing(line: str) -> bool:
+    return not line.strip(DELIMITERS + " \r\n") or line.startswith(("sep=", CODE_FENCE))
+
+
+def _records(
+    lines: Iterator[str], delimiter: str, has_quotes: bool, number: int = 1
+) -> Iterator[Record]:
+    """Skips blank lines. After a broken quote it reads on from the next line, so no row is lost."""
     again: deque[str] = deque()
     taken: list[str] = []
 
@@ -103,19 +122,36 @@ def _records(lines: Iterator[str], delimiter: str, number: int = 1) -> Iterator[
             taken.append(line)
             yield line
 
+    rows = _split(feed(), delimiter) if not has_quotes else None
     while True:
         try:
-            for cells in csv.reader(
+            for cells in rows or csv.reader(
                 feed(), delimiter=delimiter, skipinitialspace=True, strict=True
             ):
                 typed = "".join(taken)
-                if any(cells := [cell.strip() for cell in cells]):
-                    yield Record(number, cells, text_fault(typed), typed)
+                if has_quotes and (typed[0] == " " or delimiter + " " in typed):
+                    cells = _with_spaces(cells, taken, delimiter)
+                if typed.strip():
+                    yield Record(number, cells, text_fault(typed), taken.copy())
                 number += len(taken)
                 taken.clear()
             return
         except csv.Error as error:
-            yield Record(number, [], f"is not valid CSV ({error}); check its quotes")
+            is_short = sum(map(len, taken)) <= csv.field_size_limit()
+            cause = str(error).partition(" - ")[0]
+            fault = f"is not valid CSV ({cause}); check its quotes"
+            yield Record(number, [], fault, taken[:1] if is_short else [])
             again.extendleft(reversed(taken[1:]))
             number += 1
             taken.clear()
+
+
+def _split(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+    return (line.rstrip("\r\n").split(delimiter) for line in lines)
+
+
+def _with_spaces(cells: list[str], lines: list[str], delimiter: str) -> list[str]:
+    """A space after a delimiter is part of the cell, unless an opening quote follows it."""
+    exact = next(csv.reader(lines, delimiter=delimiter))
+    is_same = [cell.lstrip(" ") for cell in exact] == [cell.lstrip(" ") for cell in cells]
+    return exact if is_same else cells

@@ -253,3 +253,25 @@ def test_the_limit_on_brackets_is_for_all_fields_together(v2):
     assert v2.build_prompt(field, character=field).unknown
     with pytest.raises(ValueError, match="past the limit of 4,096 brackets"):
         v2.build_prompt(field, character=field, copyright="(a)")
+
+
+@pytest.mark.parametrize(
+    ("typed", "tags"),
+    [
+        ("1girl long_hair hatsune_miku unheard_of", ["hatsune miku", "1girl", "long hair"]),
+        ("1girl solo", ["1girl", "solo"]),
+        ("saber_(fate) (long_hair:1.2) # my smile", ["saber (fate)", "long hair"]),
+        ("long hair", ["long hair"]),
+        ("a girl with a smile", []),
+        ("sun, solo long_hair", ["sun"]),
+    ],
+)
+def test_tags_may_be_written_as_danbooru_does(v2, typed, tags):
+    prompt = v2.build_prompt(typed)
+    assert [tag for section in prompt.sections.values() for tag in section] == tags
+    assert prompt.is_unread == (not tags)
+
+
+def test_such_tags_count_towards_the_limit(v2):
+    with pytest.raises(ValueError, match="limit of 512 tags"):
+        v2.build_prompt("long_hair " * 513)

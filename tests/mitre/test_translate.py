@@ -6,35 +6,12 @@ import json
 import pytest
 
 import tokendock
-from tests.commands import command, run_python
+from tests.commands import run_python
 from tests.mitre import builders
 from tests.mitre.reference import EOS
 from tokendock.offline import Translator
-from tokendock.offline.backends import mitre
-
-__all__ = ["command"]
 
 LONG = "The quick brown fox jumps. " * 4 + "我们明天一起去图书馆看书。" * 2
-
-
-@pytest.fixture
-def echo(monkeypatch):
-    """An engine that copies its source, so that a test can see what it was given."""
-
-    class Echo:
-        batch_size, positions, left = 2, 48, 99
-
-        def __init__(self, model, **options):
-            pass
-
-        def run(self, sources, beam):
-            Echo.left -= 1
-            if Echo.left < 0:
-                raise OSError("Killed.")
-            return [ids[1:-1] if ids.count(ids[1]) > 20 else ids[1:] for ids in sources]
-
-    monkeypatch.setattr(mitre, "MitreEngine", Echo)
-    return Echo
 
 
 @pytest.mark.engine
@@ -101,6 +78,41 @@ def test_a_bad_language_is_one_error(command, echo, model, flags, message):
 
 def test_typed_markers_stay_text(echo, model):
     translator = Translator(model)
-    [[tag, *ids, eos]] = translator.prepare(0, {"text": "__fr__ a </s>"}, "de").sources
+    [[[tag, *ids, eos]]] = translator.prepare(0, {"text": "__fr__ a </s>"}, "de").lines
     assert (tag, eos) == (translator.tokenizer.get_lang_id("de"), EOS)
     assert not translator.tokenizer.special_ids.intersection(ids)
+
+
+def test_each_sentence_goes_alone_and_the_breaks_stay(echo, model):
+    text = "The fox jumps. The dog jumps.\r\n\nThe lazy dog\n"
+    [result] = Translator(model).translate(text, "de")
+    assert (result.text, echo.seen) == (text, ["The fox jumps.", "The dog jumps.", "The lazy dog"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "sentences"), [([], 3), (["--from", "DE"], 2), (["--no-split"], 1)]
+)
+def test_the_source_language_says_where_sentences_end(translate, echo, flags, sentences):
+    assert translate("Er kam am 3. Mai. Ja.", *flags).status == 0
+    assert len(echo.seen) == sentences
+
+
+def test_an_unknown_source_language_is_one_error(translate):
+    done = translate("a", "b", "--from=xx")
+    assert done.status == 2 and done.err.count("Unknown source language 'xx'") == 1
+
+
+def test_a_stray_cr_ends_no_line_and_lost_characters_are_named(translate, model, tmp_path):
+    (source := tmp_path / "in.txt").write_bytes("the\rfox.\nthe dog.\nthe 𠮷 fox 🫠\n".encode())
+    done = translate("-i", source)
+    assert (done.status, done.out.split("\n")[:2]) == (0, ["the fox.", "the dog."])
+    assert done.out.count("\n") == 3
+    assert "line 3: The model's vocabulary lacks 𠮷 🫠" in done.err
+    assert next(Translator(model).translate("🫠 a 🫠", "de")).unknown == ("🫠",)
+
+
+def test_python_takes_a_csvs_names_and_pandas(echo, model):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"Sentence": ["the fox", None], "tgt_lang": [None, "ja"], "n": [1, 2]})
+    results = Translator(model).translate(frame, "de")
+    assert [(each.text, each.language) for each in results] == [("the fox", "de"), ("", "ja")]

@@ -2,8 +2,9 @@ import pytest
 
 from tests.commands import command
 from tests.dart.conftest import v2, v2_model
+from tests.mitre.conftest import echo, model, translate
 
-__all__ = ["command", "v2", "v2_model"]
+__all__ = ["command", "echo", "model", "translate", "v2", "v2_model"]
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The CPU engine against transformers' own `generate`, on each of Dart's architectures."""
 
+import copy
 import random
 import threading
 
@@ -33,11 +34,12 @@ MODELS = {
 SAMPLINGS = [Sampling(max_tokens=20), Sampling(0, max_tokens=3), Sampling(0.7, 0.9, 0, 12, 0.01)]
 
 
-def write(folder, kind="mistral", dtype=torch.bfloat16, padding=11):
+def write(folder, kind="mistral", dtype=torch.bfloat16, padding=11, **keys):
     tags = TAGS | {"general": TAGS["general"] + made_up_tags(300)}
     tokenizer = tokendock.load(write_dart(folder, "v2", tags=tags, edit=tie_characters))
     ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 2}
-    config = AutoConfig.for_model(kind, vocab_size=len(tokenizer) + padding, **ids, **MODELS[kind])
+    keys = MODELS[kind] | copy.deepcopy(keys)
+    config = AutoConfig.for_model(kind, vocab_size=len(tokenizer) + padding, **ids, **keys)
     torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():
@@ -83,6 +85,36 @@ def test_the_tags_are_those_of_generate_in_float32(tmp_path, kind, dtype):
         assert outputs == plain.run(jobs, sampling)
         for job, output in zip(jobs, outputs, strict=True):
             assert not reference.violations(tokenizer.rules, job.prompt_ids, output, job.options)
+
+
+def rope(kind, **values):
+    scaling = {"rope_type": kind, "factor": 4.0, **values}
+    return {"rope_scaling": scaling, "max_position_embeddings": 64}
+
+
+SHORT = {"original_max_position_embeddings": 16}
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "is_ours"),
+    [
+        ("llama", rope("longrope", short_factor=[1.0] * 5, long_factor=[9.0] * 5) | SHORT, False),
+        ("llama", rope("dynamic") | {"max_position_embeddings": 16}, False),
+        ("llama", rope("linear"), True),
+        ("llama", rope("yarn", **SHORT), True),
+        ("llama", rope("llama3", low_freq_factor=1.0, high_freq_factor=4.0, **SHORT), True),
+        ("llama", {"sliding_window": 4}, False),
+        ("opt", {"sliding_window": 4}, False),
+        ("llama", {"attention_chunk_size": 4}, False),
+        ("mixtral", {"sliding_window": 4}, True),
+    ],
+)
+def test_an_edited_config_gives_the_tags_of_generate(tmp_path, kind, keys, is_ours):
+    tokenizer = write(tmp_path, kind, **keys)
+    engine, jobs = start_engine(str(tmp_path), tokenizer), varied_jobs(tokenizer)
+    plain = plain_engine(tmp_path, tokenizer)
+    assert engine.run(jobs, SAMPLINGS[0]) == plain.run(jobs, SAMPLINGS[0])
+    assert isinstance(engine, ragged.RaggedEngine) == is_ours
 
 
 def test_no_way_of_batching_changes_a_row(tmp_path, monkeypatch):

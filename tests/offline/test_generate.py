@@ -16,7 +16,7 @@ from tests.engine import engine_env
 from tests.tokenizers.builders import write_mitre
 from tokendock.dart import DartOptions
 from tokendock.offline import Sampling, TagGenerator
-from tokendock.offline.journal import read_progress
+from tokendock.offline.write.journal import read_progress
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +107,7 @@ def test_a_bad_flag_is_one_clear_error(generate, arguments, message):
 def test_no_file_is_overwritten_unasked(generate, tmp_path):
     (path := tmp_path / "tags.txt").write_text("solo\n")
     assert "exists" in generate("solo", "-o", path).err
-    assert "is the input" in generate("-i", path, "-o", path, "--overwrite").err
+    assert "is also an input" in generate("-i", path, "-o", path, "--overwrite").err
     assert "left as it is" in generate("solo", "-o", path, "--resume").err
     assert path.read_text() == "solo\n"
     assert generate("smile", "--max-tags=0", "-o", path, "--overwrite").status == 0
@@ -118,7 +118,7 @@ def test_stdin_is_not_emptied_by_its_own_output(generate, tmp_path, monkeypatch)
     (path := tmp_path / "tags.txt").write_text("solo\n")
     with path.open() as stdin:
         monkeypatch.setattr(sys, "stdin", stdin)
-        assert "is the input" in generate("-o", path, "--overwrite").err
+        assert "is also an input" in generate("-o", path, "--overwrite").err
     assert path.read_text() == "solo\n"
 
 
@@ -129,9 +129,10 @@ def test_an_output_that_appears_while_the_model_loads_is_kept(generate, tmp_path
     assert path.read_text() == "theirs"
 
 
-def test_the_first_releases_unfinished_run_is_refused_untouched(generate, tmp_path):
+@pytest.mark.parametrize("version", [{}, {"version": 2, "bad_rows": 0, "rows_digest": "0" * 64}])
+def test_an_older_releases_unfinished_run_is_refused_untouched(generate, tmp_path, version):
     (path := tmp_path / "tags.txt").write_text("solo, sun\nhalf a")
-    progress = {"settings": {"n": 1}, "seed": 1, "rows": 1, "output_bytes": 10}
+    progress = {"settings": {"n": 1}, "seed": 1, "rows": 1, "output_bytes": 10} | version
     (tmp_path / "tags.txt.progress").write_text(json.dumps(progress))
     assert "Another release began" in generate("solo", "sun", "-o", path, "--resume").err
     assert path.read_text() == "solo, sun\nhalf a"
@@ -178,7 +179,7 @@ def test_a_killed_run_resumes_to_the_rows_of_an_unbroken_one(generate, v2_model,
     assert generate(*flags, "-o", whole, f"--seed={progress.seed}").status == 0
     assert broken.read_bytes() == whole.read_bytes()
     assert len(whole.read_text().splitlines()) == 1 + len(TAGS["general"]) * 8
-    assert read_progress(broken) is None
+    assert read_progress(whole) is None
 
 
 @pytest.mark.engine

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokendock.csv_files import open_text
 from tokendock.errors import InputError
+from tokendock.offline.fields import TAG_ROWS
 from tokendock.offline.read import read_rows
-from tokendock.offline.tasks import TAG_ROWS
+from tokendock.text_files import open_text
 
 CLEAN = 'prompt,character,max_tags\n"1girl, café",hatsune miku,3\nsolo,,\n'
 FIELDS = [
@@ -48,7 +48,7 @@ def test_csv_variants_give_the_clean_result(read, content):
     assert [row.fields for row in read(content)] == FIELDS
 
 
-@pytest.mark.parametrize("title", ["", "Tags\n\n", "My list\n"])
+@pytest.mark.parametrize("title", ["", "Tags\n\n", "My list\n,\n"])
 def test_a_single_column_needs_no_quotes(read, title):
     rows = read(title + "prompt\n1girl, solo\n;)\n")
     assert [row.fields for row in rows] == [{"general": "1girl, solo"}, {"general": ";)"}]
@@ -59,10 +59,12 @@ def test_a_single_column_needs_no_quotes(read, title):
     [
         ("1girl,solo\nsmile,sun\n", "expected a header row"),
         ("prompt,charactr\n", "line 1: Unknown field 'charactr'. Did you mean 'character'"),
-        ("prompt,tags\n", "two columns both give general"),
+        ("prompts,tags\n", "'prompts' and 'tags' both give general. Name one with --field"),
+        ("prompt,ban,ban\n", "Two columns are named 'ban'"),
+        ("id,caption\n1,solo\n", "no field such as prompt.* Its fields are 'id', 'caption'"),
         (CLEAN.encode("utf-16"), "save the file as UTF-8"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_an_ambiguous_file_names_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -76,7 +78,7 @@ def test_a_bad_csv_row_costs_only_itself(read):
         (4, "The row is not valid C"),
         (5, "It has more cells than"),
         (6, "The row is not UTF-8 t"),
-        (7, "general holds a contro"),
+        (7, None),
         (8, None),
     ]
     assert rows[0].fields == {"general": "a\nb", "one_of": ["c", "d"]}
@@ -88,7 +90,7 @@ def test_json_lines(read):
         "jsonl",
     )
     assert [row.fields for row in rows[:2]] == [
-        {"general": "a", "ban": ["b"], "id": 7},
+        {"general": "a", "ban": ["b"]},
         {"general": "c"},
     ]
     assert [row.line for row in rows if row.fault] == [4, 5, 6]
@@ -106,10 +108,26 @@ def test_text(read):
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from(["csv", "jsonl", "text"]),
+    st.sampled_from(["csv", "tsv", "json", "jsonl", "text"]),
     st.lists(
         st.sampled_from(
-            [b'"', b",", b";", b"\n", b"\r", b"prompt", b"{", b"}", b":", b"\xff", b"\0", b"1"]
+            [
+                b'"',
+                b",",
+                b";",
+                b"\t",
+                b" ",
+                b"[",
+                b"\n",
+                b"\r",
+                b"prompt",
+                b"{",
+                b"}",
+                b":",
+                b"\xff",
+                b"\0",
+                b"1",
+            ]
         )
     ),
 )
@@ -133,6 +151,14 @@ def test_reading_takes_constant_memory(tmp_path):
     assert peak < 200_000
 
 
-def test_a_row_of_totals_gets_a_warning(read, caplog):
-    read("file,prompt,width,height\na,solo,8,8\nTotal,,8,8\n")
-    assert "line 3 has no text" in caplog.text and "line 2" not in caplog.text
+def test_a_row_of_totals_or_a_repeated_header_gets_a_warning(read):
+    good, totals, header = read("file,prompt,width\na,solo,8\nTotal,,8\nfile,prompt,width\n")
+    assert not good.warnings and "has no text" in totals.warnings[0]
+    assert "repeats the header" in header.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "row", ['{"prompt": "a", "n": 1, "n": 2}', '{"prompt": "a", "n": "\\ud800"}']
+)
+def test_json_that_could_not_come_back_is_a_bad_row(read, row):
+    assert [bool(each.fault) for each in read(f'{row}\n"b"', "jsonl")] == [True, False]

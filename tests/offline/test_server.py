@@ -126,7 +126,7 @@ def test_a_wrong_key_or_model_is_named(url, v2_model, tmp_path, monkeypatch):
 
 
 def test_it_imports_no_engine(url, v2_model):
-    arguments = ["generate", v2_model, "--server", url, "solo", "--ban=* hat"]
+    arguments = ["generate", v2_model, "--server", url, "solo", "--ban=red hat"]
     imported = run_python("-X", "importtime", "-m", "tokendock.cli", *arguments).err.split()
     assert "urllib3" in imported and not {"torch", "transformers", "numba"} & set(imported)
 

@@ -46,7 +46,7 @@ def test_groups_can_come_through_a_pipe(generate):
 def test_a_data_row_is_no_header_and_a_workbook_is_no_text(generate, tmp_path):
     (source := tmp_path / "rows.csv").write_text("1girl,solo\nmiku,character\nsun,flower\n")
     assert "expected a header row" in generate("-i", source).err
-    with zipfile.ZipFile(book := tmp_path / "book.xlsx", "w") as archive:
+    with zipfile.ZipFile(book := tmp_path / "book.csv", "w") as archive:
         archive.writestr("xl/workbook.xml", "\nsolo\n")
     done = generate("-i", book)
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1) and "workbook" in done.err

@@ -1,5 +1,6 @@
 """`tokendock generate`"""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,14 +10,14 @@ from typer import Argument, Option
 from tokendock.cli.arguments import Allow, Ban, MaxTags, MinTags, Model, OneOf, Revision
 from tokendock.cli.batches import run_command
 from tokendock.cli.files import (
-    Files,
+    Field,
     Input,
     InputFormat,
     Output,
     OutputFormat,
     Overwrite,
+    Quotes,
     Resume,
-    format_of,
 )
 
 _RATINGS = "sfw (default), general, sensitive, nsfw, questionable or explicit."
@@ -48,8 +49,10 @@ def generate(
     output: Output = None,
     input_format: InputFormat = None,
     output_format: OutputFormat = None,
+    field: Field = None,
+    quotes: Quotes = None,
     n: Annotated[int, Option("-n", min=1, help="Variations of each prompt.")] = 1,
-    seed: Annotated[int | None, Option(help="Makes the run repeatable.")] = None,
+    seed: Annotated[int | None, Option(help="Makes the run repeatable. -1 is random.")] = None,
     escape: Annotated[bool, Option("--escape", help="Escape the added tags' brackets.")] = False,
     new_only: Annotated[bool, Option("--new-only", help="Give the new tags alone.")] = False,
     resume: Resume = False,
@@ -80,13 +83,15 @@ def generate(
 ) -> None:
     """Expand prompts into tags with a Dart model.
 
-    A row of CSV or JSON Lines may set its own fields and options. The exit status is 1 if some
+    A row of a table or of JSON may set its own fields and options. The exit status is 1 if some
     rows were bad, and 2 if the run could not start.
     """
-    from tokendock.dart.groups import read_groups
+    from tokendock.dart.groups import installed_file, read_groups
     from tokendock.dart.tag_lists import read_list
     from tokendock.offline import Sampling, TagGenerator
-    from tokendock.offline.tasks import TAG_ROWS, TagTask
+    from tokendock.offline.fields import TAG_ROWS
+    from tokendock.offline.files import Files
+    from tokendock.offline.tasks import TagTask
 
     shared: dict[str, Any] = {
         "rating": rating,
@@ -116,8 +121,19 @@ def generate(
     settings |= {"is_served": server is not None, "groups": own_groups}
     settings |= {"engine": engine.value, "batch_size": batch_size, **shared, **vars(sampling)}
 
-    files = Files(prompts or [], source, input_format, output, output_format, resume, overwrite)
-    one_line = format_of(output, output_format) == "text" and not files.output_folder
+    other_inputs = tuple(filter(None, [*(ban_file or ()), groups, installed_file()]))
+    files = Files(
+        prompts or [],
+        source,
+        input_format,
+        quotes,
+        output,
+        output_format,
+        resume,
+        overwrite,
+        other_inputs,
+    )
+    is_plain = files.output_kind == "text"
 
     def start(run_seed: int) -> TagTask:
         generator = TagGenerator(
@@ -137,7 +153,8 @@ def generate(
             seed=run_seed,
             escape=escape,
             new_only=new_only,
-            one_line=one_line,
+            is_plain=is_plain,
+            one_line=is_plain and not files.output_folder,
         )
 
-    run_command(files, TAG_ROWS, start, settings, seed)
+    run_command(files, replace(TAG_ROWS, chosen=field), start, settings, seed)

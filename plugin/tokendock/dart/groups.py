@@ -33,9 +33,13 @@ def as_groups(lists: Mapping[str, Any], source: str = "groups") -> Groups:
     return groups
 
 
+def installed_file() -> Path | None:
+    return Path(name) if (name := os.environ.get(GROUPS_VARIABLE)) else None
+
+
 def installed_groups() -> Groups:
     """Ours, and those in the file that the environment names."""
-    own = os.environ.get(GROUPS_VARIABLE)
+    own = installed_file()
     return {**read_groups(Path(__file__).with_suffix(".toml")), **(read_groups(own) if own else {})}
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from tokendock.dart import spelling
 from tokendock.dart.spelling import NUMBER, Spellings
 
+MAX_PROMPT_ENTRIES = 512
+
 _COMMENT = re.compile(r"(?<!\S)#(?!\S).*")
 _AND = re.compile(r"(?<!\S)AND(?!\S)")
 _NUMBER_FIRST = re.compile(rf"(?<![^\s,])({NUMBER})::((?:(?!::).)++)(?:::)?")
@@ -39,6 +41,7 @@ def ends_in_comment(text: str) -> bool:
 
 def read_entries(text: str, spellings: Spellings) -> Iterator[Entry]:
     text = _AND.sub(",", _COMMENT.sub("", spelling.visible(text)))
+    text = _with_commas(text, spellings)
     # Other tools' weights become `(tags:weight)`.
     text = _NUMBER_LAST.sub(r":\1)", _NUMBER_FIRST.sub(r"(\2:\1)", text))
     spans = list(spelling.spans(text))
@@ -60,6 +63,22 @@ def read_entries(text: str, spellings: Spellings) -> Iterator[Entry]:
             yield Entry(name, is_wanted=start >= unwanted_end and weight > 0)
         elif choice_end <= end:
             yield Entry(text[choice_start:end], is_settled=False)
+
+
+def _with_commas(text: str, spellings: Spellings) -> str:
+    """Danbooru puts spaces between tags, and underscores within them.
+
+    Prose has no commas either, so this takes a tag with an underscore, or nothing but tags.
+    """
+    words = text.split()
+    if len(words) < 2 or len(spelling.split(text)) > 1 or spellings.find(text.strip()) is not None:
+        return text
+    is_tag = {word: spellings.find(word) is not None for word in words[: MAX_PROMPT_ENTRIES + 1]}
+    if not (all(is_tag.values()) or any(known and "_" in word for word, known in is_tag.items())):
+        return text
+    if len(words) > MAX_PROMPT_ENTRIES:
+        raise ValueError(f"The prompt is past the limit of {MAX_PROMPT_ENTRIES:,} tags.")
+    return ", ".join(words)
 
 
 def _groups(text: str, spans: list[tuple[int, int]]) -> Iterator[_Group]:

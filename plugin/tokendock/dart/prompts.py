@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from tokendock.dart import pasted, spelling
 from tokendock.dart.categories import CategorizedTags
+from tokendock.dart.pasted import MAX_PROMPT_ENTRIES
 from tokendock.dart.vocabulary import SEPARATOR
 
 MAX_PROMPT_CHARACTERS = 32_768
-MAX_PROMPT_ENTRIES = 512
 MAX_PROMPT_MARKS = 4_096
 INPUT_END = "<|input_end|>"
 TAG_FIELDS = ("copyright", "character", "general")
@@ -44,6 +44,8 @@ class DartPrompt:
     """Entries that the model has no tag for, as typed."""
     excluded: list[str]
     """Tags with a weight of zero or less. They are hidden, and belong in the options' `ban`."""
+    is_unread: bool = False
+    """True if the general text, or else the whole prompt, has entries and none is a known tag."""
 
 
 @dataclasses.dataclass
@@ -54,6 +56,7 @@ class _Sorted:
     ratings: list[str] = dataclasses.field(default_factory=list)
     rating_words: list[str] = dataclasses.field(default_factory=list)
     """Those typed without `rating:`."""
+    is_unread: bool = False
 
 
 def build_prompt(
@@ -120,7 +123,7 @@ def build_prompt(
     ids += [*tags[path[-1]], *control_ids(last + [INPUT_END] * instruct)]
     sections = {rules.names[key]: [vocabulary.tokens[id_] for id_ in tags[key]] for key in path}
     excluded = [vocabulary.tokens[id_] for id_ in found.excluded]
-    return DartPrompt(ids, sections, list(found.unknown), excluded)
+    return DartPrompt(ids, sections, list(found.unknown), excluded, found.is_unread)
 
 
 def _path_to_general(rules: CategorizedTags) -> list[str]:
@@ -152,12 +155,14 @@ def _sort_tags(rules: CategorizedTags, path: list[str], typed: dict[str, Tags | 
     for name, text in texts.items():
         own = key if (key := rules.key_of(name)) in path else None
         candidates = [own, *path] if own else path
-        for entry in pasted.read_entries(text, rules.spellings):
+        entries, known = list(pasted.read_entries(text, rules.spellings)), 0
+        for entry in entries:
             if not entry.is_settled:
                 found.unknown[entry.text] = None
                 continue
             bare, id_ = spelling.without_emphasis(entry.text), rules.spellings.find(entry.text)
             rating = _TYPED_RATING.fullmatch(spelling.fold(bare[:64]))
+            known += id_ is not None
             if not entry.is_wanted and id_ is not None:
                 found.excluded[id_] = None
             elif entry.is_wanted and rating and (rating[1] or id_ is None):
@@ -169,6 +174,9 @@ def _sort_tags(rules: CategorizedTags, path: list[str], typed: dict[str, Tags | 
                 placed.setdefault(id_, home)
             else:
                 found.unknown[bare] = None
+        # The general text comes last, so it has the last word unless it is empty.
+        if entries:
+            found.is_unread = not known and (name == "general" or not placed)
     for id_, home in placed.items():
         if id_ not in found.excluded:
             found.tags[home][id_] = None

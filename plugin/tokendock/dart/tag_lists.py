@@ -7,20 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tokendock.csv_files import (
-    Record,
-    column_name,
-    open_text,
-    read_lines,
-    read_table,
-    text_fault,
-    unquoted,
-)
+from tokendock.csv_files import Record, column_name, read_table
 from tokendock.dart.inferred import find_sections
 from tokendock.dart.rule_files import RuleFile, SpecialMapping
 from tokendock.dart.spelling import Spellings, fold, split
 from tokendock.dart.vocabulary import SECTIONS, Vocabulary
 from tokendock.errors import InputError
+from tokendock.text_files import CODE_FENCE, open_text, read_lines, text_fault, unquoted
 
 # Danbooru's numbers. Dart has no section for artists or meta tags, so they are general.
 SECTION_OF = {name: name for name in SECTIONS} | {
@@ -66,7 +59,8 @@ def read_list(path: Path) -> Iterator[str]:
         for number, line in enumerate(read_lines(file), 1):
             if fault := text_fault(line):
                 raise InputError(f"{path}, line {number} {fault}.")
-            yield from split(unquoted(line))
+            if not line.startswith(CODE_FENCE):
+                yield from split(unquoted(line))
 
 
 def read_ties(path: Path) -> Iterator[tuple[str, str]]:
@@ -158,13 +152,13 @@ def _read_pairs(
         return [*found, aliases] if len(found) == len(columns) else None
 
     def score(cells: list[str]) -> int:
-        return 2 if places(cells) else is_row(cells)
+        return 2 if places(cells) else is_row([cell.strip() for cell in cells])
 
     def pair(record: Record, where: list[int]) -> tuple[int, str, str, str]:
         if record.fault:
             raise InputError(f"{path}, line {record.line} {record.fault}.")
         first, second, aliases = (
-            record.cells[at] if at < len(record.cells) else "" for at in where
+            record.cells[at].strip() if at < len(record.cells) else "" for at in where
         )
         if not first:
             raise InputError(f"{path}, line {record.line}: the {columns[0][0]} is missing.")
@@ -172,7 +166,7 @@ def _read_pairs(
 
     with open_text(path) as file:
         expected = f"columns named {columns[0][0]} and {columns[1][0]}"
-        records = read_table(file, str(path), score, expected)
+        _, records = read_table(file, str(path), score, expected)
         top = next(records)
         if (where := places(top.cells)) is None:
             yield pair(top, where := [0, 1, 3])

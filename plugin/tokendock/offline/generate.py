@@ -1,8 +1,6 @@
 """Expands prompts into tags, on any engine."""
 
-import hashlib
 import logging
-import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -19,15 +17,16 @@ from tokendock.formats.dart_files import is_instruct, read_rules
 from tokendock.formats.files import HUB_OPTIONS, ModelFiles
 from tokendock.offline.backends.base import Engine, Job, Sampling
 from tokendock.offline.backends.server import ServerEngine
-from tokendock.offline.results import Refusal, TagResult
+from tokendock.offline.fields import TAG_ROWS, listed
+from tokendock.offline.results import TagResult
+from tokendock.offline.seeds import MAX_SEED, derive, is_random, run_seed
 
 logger = logging.getLogger(__name__)
 
 REQUEST_FIELDS = (*PROMPT_FIELDS, *FIELDS, "seed")
-MAX_SEED = 2**63 - 1
-RANDOM_SEED = -1  # As image tools write it.
 MAX_VARIATIONS = 10_000
 MAX_WARNINGS = 20
+NO_KNOWN_TAG = "The model knows no tag of this prompt, so the new tags take no account of it."
 
 Request = str | Mapping[str, Any]
 
@@ -102,24 +101,27 @@ class TagGenerator:
         """Yields `n` results for each request, in order, reading only a batch ahead.
 
         Args:
-            requests: Each is pasted text, or a dict of prompt fields as `build_prompt` takes them,
-                `DartOptions`' arguments and `seed`.
+            requests: Each is pasted text or a row: prompt fields as `build_prompt` takes them,
+                `DartOptions`' arguments and `seed`, under any name that a CSV's column may have.
+                A row is a dict or a row of pandas, and a whole data frame will do too.
             n: The number of variations of each.
-            seed: Makes the run repeatable.
+            seed: Makes the run repeatable. -1 is random.
             **shared: Fields for every request. `ban` and `one_of` add to a request's own, and the
                 others give way to it.
 
         Raises:
             ValueError: A request cannot run. The message names the field.
         """
-        requests = [requests] if isinstance(requests, str | Mapping) else requests
-        seed = new_seed() if seed is None else seed
-        prepared = (self.prepare(index, each, seed, shared) for index, each in enumerate(requests))
+        seed, shared = run_seed(seed), _by_field(shared)
+        rows = enumerate(TAG_ROWS.requests(requests))
+        prepared = (self.prepare(index, fields, seed, shared) for index, fields in rows)
         while batch := list(islice(prepared, self.requests_per_batch(n))):
-            for result in self.run(batch, n):
-                if isinstance(result, Refusal):
-                    raise ValueError(result.cause)
-                yield result
+            for request, results in zip(batch, self.run(batch, n), strict=True):
+                if isinstance(results, str):
+                    raise ValueError(results)
+                if request.prompt.is_unread:
+                    logger.warning("Request %d: %s", request.index, NO_KNOWN_TAG)
+                yield from results
 
     def check(self, shared: Mapping[str, Any]) -> None:
         """Raises ValueError for shared fields that no request could run with."""
@@ -134,16 +136,22 @@ class TagGenerator:
         return max(1, self.engine.batch_size // n)
 
     def prepare(
-        self, index: int, request: Request, seed: int, shared: Mapping[str, Any]
+        self,
+        index: int,
+        fields: Mapping[str, Any],
+        seed: int,
+        shared: Mapping[str, Any],
+        name: str | None = None,
     ) -> Prepared:
-        """Checks request number `index` of a run, for `run`, or raises ValueError.
+        """Checks the `fields` of request number `index` of a run, for `run`, or raises ValueError.
 
-        `seed` and `shared` are the run's, as in `generate`.
+        `seed` and `shared` are the run's, as in `generate`. A caption's seed comes from its file's
+        `name` and not from its place, so that adding a file changes no other's tags.
         """
-        fields = _merge(shared, {"general": request} if isinstance(request, str) else request)
+        fields = _merge(shared, fields)
         own_seed = fields.pop("seed", None)
-        if own_seed in (None, RANDOM_SEED):
-            own_seed = _derive(seed, "request", index)
+        if is_random(own_seed):
+            own_seed = derive(seed, "request", index if name is None else name)
         elif type(own_seed) is not int or not 0 <= own_seed <= MAX_SEED:
             raise ValueError(f"seed must be a whole number from 0 to {MAX_SEED}, or -1.")
         options = DartOptions(**{name: fields.pop(name) for name in FIELDS if name in fields})
@@ -160,24 +168,32 @@ class TagGenerator:
         typed = joined("general", fields.get("general"))
         return Prepared(index, prompt, options, own_seed, typed, _leading(fields, typed))
 
-    def run(self, batch: Sequence[Prepared], n: int) -> Iterator[TagResult | Refusal]:
-        """Yields `n` results for each of `batch`, or one `Refusal` if a server refuses it."""
-        wanted = ((each, variation) for each in batch for variation in range(n))
-        while part := list(islice(wanted, self.engine.batch_size)):
-            jobs = [
-                Job(
-                    each.prompt.token_ids,
-                    each.options,
-                    _derive(each.seed, "variation", variation) if variation else each.seed,
-                )
-                for each, variation in part
-            ]
-            outputs = self.engine.run(jobs, self.sampling)
-            for (each, variation), job, output in zip(part, jobs, outputs, strict=True):
-                if not isinstance(output, str):
-                    yield self._result(each, variation, job.seed, output)
-                elif not variation:
-                    yield Refusal(each.index, output)
+    def run(self, batch: Sequence[Prepared], n: int) -> Iterator[list[TagResult] | str]:
+        """Yields the `n` results of each of `batch`, or why a server refused any one of them."""
+        jobs = [
+            Job(
+                each.prompt.token_ids,
+                each.options,
+                derive(each.seed, "variation", variation) if variation else each.seed,
+            )
+            for each in batch
+            for variation in range(n)
+        ]
+        size = self.engine.batch_size
+        outputs = (
+            output
+            for first in range(0, len(jobs), size)
+            for output in self.engine.run(jobs[first : first + size], self.sampling)
+        )
+        answers = zip(jobs, outputs, strict=True)
+        for request in batch:
+            results, refusal = [], None
+            for variation, (job, output) in enumerate(islice(answers, n)):
+                if isinstance(output, str):
+                    refusal = output
+                else:
+                    results.append(self._result(request, variation, job.seed, output))
+            yield results if refusal is None else refusal
 
     def _with_own_groups(self, options: DartOptions) -> DartOptions:
         def expanded(patterns: tuple[str, ...]) -> tuple[str, ...]:
@@ -228,11 +244,8 @@ class TagGenerator:
                     logger.warning("%r in %s matches no tag.%s", pattern, field, near)
 
     def _misses(self, pattern: str) -> bool:
-        if "*" not in pattern and not pattern.startswith("@"):
-            return self.rules.spellings.find(pattern) is None
-        # Matching these takes numba, which a server's client would have to wait for.
-        is_local = not isinstance(self.engine, ServerEngine)
-        return is_local and self.rules.matches_nothing(pattern)
+        is_servers_group = pattern.startswith("@") and isinstance(self.engine, ServerEngine)
+        return not is_servers_group and self.rules.matches_nothing(pattern)
 
     def _start_engine(self, options: dict[str, Any]) -> Engine:
         if self.engine_name == "vllm":
@@ -250,17 +263,10 @@ def _leading(fields: Mapping[str, Any], typed: str) -> list[str]:
 
     texts = (joined(name, fields.get(name)) for name in ("character", "copyright"))
     entries = [entry for text in texts for entry in spelling.split(text)]
-    present = set(map(key, spelling.split(typed))) if entries else set()
+    # The words count too, for a prompt that is written as Danbooru does.
+    own = [*spelling.split(typed), *(word for word in typed.split() if "_" in word)]
+    present = set(map(key, own)) if entries else set()
     return [entry for entry in entries if key(entry) not in present]
-
-
-def new_seed() -> int:
-    return secrets.randbits(31)
-
-
-def _derive(*parts: object) -> int:
-    """Below 10**14, so that a spreadsheet or JavaScript keeps every digit."""
-    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) % 10**14
 
 
 def _choose_engine(name: str) -> str:
@@ -271,18 +277,20 @@ def _choose_engine(name: str) -> str:
     return name if name != "auto" else "vllm" if has_real_kernels() else "transformers"
 
 
+def _by_field(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Unlike a row, a call has no columns that are only passed along."""
+    for key in keywords:
+        if TAG_ROWS.field(key) not in REQUEST_FIELDS:
+            raise ValueError(f"Unknown field {key!r}. They are {', '.join(REQUEST_FIELDS)}.")
+    return TAG_ROWS.fields(keywords)
+
+
 def _merge(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    if unknown := {*shared, *own} - set(REQUEST_FIELDS):
-        raise ValueError(f"Unknown field {unknown.pop()!r}. They are {', '.join(REQUEST_FIELDS)}.")
     fields = {name: value for name, value in shared.items() if value is not None}
     if own.get("width") is not None:
         fields.pop("aspect_ratio", None)
     for name, value in own.items():
         if value is not None:
             adds = name in ("ban", "one_of") and name in fields
-            fields[name] = [*_listed(fields[name]), *_listed(value)] if adds else value
+            fields[name] = [*listed(fields[name]), *listed(value)] if adds else value
     return fields
-
-
-def _listed(value: Any) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value]

@@ -49,11 +49,3 @@ class TagResult:
         if not text.strip() or text.rstrip().endswith(","):
             return text + " " * text.endswith(",") + new
         return text + SEPARATOR + new
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """A server's answer to one bad request."""
-
-    index: int
-    cause: str

@@ -1,13 +1,17 @@
 """Translates texts with MITRE."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from os import PathLike, fspath
 from typing import Any
 
+from tokendock.offline.fields import TEXT_ROWS
+
 MAX_BEAM = 19
 _WRITTEN_WITHOUT_SPACES = ("ja", "zh")
+_LINE_BREAK = re.compile("(\r?\n|[\u2028\u2029])")
 
 
 @dataclass(frozen=True)
@@ -18,14 +22,18 @@ class Translation:
     text: str
     finished: bool
     """False if the model ran out of positions before it ended."""
+    unknown: tuple[str, ...] = ()
+    """The text's characters that the vocabulary lacks, which the model never saw."""
 
 
 @dataclass(frozen=True)
 class Prepared:
     index: int
     language: str
-    sources: list[list[int]]
-    """The text's ids, or those of each sentence. A blank text has none."""
+    lines: list[list[list[int]]]
+    """For each line, the ids of each sentence. A blank line has none."""
+    line_breaks: list[str]
+    unknown: tuple[str, ...]
 
 
 class Translator:
@@ -48,25 +56,32 @@ class Translator:
 
     def translate(
         self,
-        texts: str | Iterable[str | Mapping[str, str]],
+        texts: str | Iterable[str | Mapping[str, Any]],
         to: str | None = None,
         *,
         beam: int = 1,
+        source_language: str | None = None,
+        split: bool = True,
     ) -> Iterator[Translation]:
         """Yields one translation for each text, in order, reading only a batch ahead.
 
+        Line breaks stay where they are, and each line is translated sentence by sentence.
+
         Args:
-            texts: Each is a string, or a dict of `text` and its own `to`. One that is too long for
-                the model is translated sentence by sentence.
+            texts: Each is a string, or a row with `text` and perhaps its own `to`. A row is a dict
+                or a row of pandas, and a whole data frame will do too.
             to: The target language, such as `de`.
             beam: The width of the beam search. 1 is greedy, and the model's authors use 5.
+            source_language: Whose rules find the ends of sentences. The model does not need it.
+            split: False leaves a line whole if it fits the model, as a corpus of sentences needs.
 
         Raises:
             ValueError: A language is unknown or absent, or one sentence is too long.
         """
-        items = [texts] if isinstance(texts, str) else texts
-        fields = ({"text": each} if isinstance(each, str) else each for each in items)
-        prepared = (self.prepare(index, each, to) for index, each in enumerate(fields))
+        prepared = (
+            self.prepare(index, fields, to, source_language=source_language, split=split)
+            for index, fields in enumerate(TEXT_ROWS.requests(texts))
+        )
         while batch := list(islice(prepared, self.texts_per_batch(beam))):
             yield from self.run(batch, beam)
 
@@ -76,44 +91,77 @@ class Translator:
             raise ValueError(f"beam must be from 1 to {MAX_BEAM}.")
         return max(1, self.engine.batch_size // beam)
 
-    def prepare(self, index: int, fields: Mapping[str, Any], to: str | None) -> Prepared:
+    def prepare(
+        self,
+        index: int,
+        fields: Mapping[str, Any],
+        to: str | None,
+        *,
+        source_language: str | None = None,
+        split: bool = True,
+    ) -> Prepared:
         """Checks text number `index` of a run, for `run`, or raises ValueError.
 
-        `fields` has its `text`, and may have a `to` in place of the run's.
+        `fields` has its `text`, and may have a `to` in place of the run's. `source_language` and
+        `split` are as in `translate`.
         """
-        if unknown := fields.keys() - {"text", "to"}:
-            raise ValueError(f"Unknown field {unknown.pop()!r}. They are text and to.")
-        text, language = fields.get("text") or "", fields.get("to") or to
+        text, language = fields.get("text", ""), fields.get("to") or to
         if not isinstance(text, str):
             raise ValueError(f"text must be a string, not {type(text).__name__}.")
         if language is None:
             raise ValueError("No target language is given.")
         language = str(language).strip().lower()
-        tag, room = self.tokenizer.get_lang_id(language), self.engine.positions - 2
+        tag, eos = self.tokenizer.get_lang_id(language), self.tokenizer.eos_token_id
 
-        parts = [self._ids(text)]
-        if len(parts[0]) > room:
-            import sentencex
-
-            # The source's language is not known, and the rules for English also end CJK sentences.
-            parts = list(map(self._ids, sentencex.segment("en", text)))
-        if (longest := max(map(len, parts))) > room:
-            raise ValueError(f"A sentence has {longest:,} tokens, past the model's {room}.")
-        eos = self.tokenizer.eos_token_id
-        return Prepared(index, language, [[tag, *ids, eos] for ids in parts if ids])
+        parts, rules = _LINE_BREAK.split(text), sentence_rules(source_language)
+        lines = [
+            [[tag, *ids, eos] for ids in self._sentences(line, rules, split)] for line in parts[::2]
+        ]
+        unk = self.tokenizer.unk_token_id
+        suspects = dict.fromkeys(text) if any(unk in ids for each in lines for ids in each) else ()
+        unknown = tuple(character for character in suspects if unk in self._ids(character))
+        return Prepared(index, language, lines, parts[1::2], unknown)
 
     def run(self, batch: Sequence[Prepared], beam: int) -> Iterator[Translation]:
         """Yields the translation of each of `batch`, searching at a width of `beam`."""
-        outputs = iter(self.engine.run([ids for each in batch for ids in each.sources], beam))
+        sources = [ids for each in batch for line in each.lines for ids in line]
+        outputs = iter(self.engine.run(sources, beam))
         for each in batch:
-            targets = list(islice(outputs, len(each.sources)))
             space = "" if each.language in _WRITTEN_WITHOUT_SPACES else " "
-            text = space.join(
-                self.tokenizer.decode(ids, skip_special_tokens=True) for ids in targets
+            lines = [list(islice(outputs, len(line))) for line in each.lines]
+            text = "".join(
+                space.join(map(self._text, targets)) + line_break
+                for targets, line_break in zip(lines, [*each.line_breaks, ""], strict=True)
             )
-            finished = all(ids[-1] == self.tokenizer.eos_token_id for ids in targets)
-            yield Translation(each.index, each.language, text, finished)
+            finished = all(ids[-1] == self.tokenizer.eos_token_id for ts in lines for ids in ts)
+            yield Translation(each.index, each.language, text, finished, each.unknown)
+
+    def _sentences(self, line: str, rules: str, split: bool) -> list[list[int]]:
+        import sentencex
+
+        room = self.engine.positions - 2  # The language's tag and EOS take the rest.
+        if split or len((sentences := [self._ids(line)])[0]) > room:
+            sentences = list(map(self._ids, sentencex.segment(rules, line)))
+        if (longest := max(map(len, sentences), default=0)) > room:
+            raise ValueError(f"A sentence has {longest:,} tokens, past the model's {room}.")
+        return list(filter(None, sentences))
 
     def _ids(self, text: str) -> list[int]:
         """A tag or `</s>` in the text stays text."""
-        return self.tokenizer.codec.encode(text, split_specials=True)
+        return self.tokenizer.codec.encode(text.replace("\r", " "), split_specials=True)
+
+    def _text(self, ids: list[int]) -> str:
+        """On one line, so that the lines of a translation match those of its source."""
+        return " ".join(self.tokenizer.decode(ids, skip_special_tokens=True).splitlines())
+
+
+def sentence_rules(source_language: str | None) -> str:
+    """The language whose rules end sentences. Those of English also end CJK ones."""
+    from tokendock.formats.sentencepiece.mitre import LANGUAGES
+
+    language = "en" if source_language is None else source_language.strip().lower()
+    if language not in LANGUAGES:
+        raise ValueError(
+            f"Unknown source language {source_language!r}. They are {', '.join(LANGUAGES)}."
+        )
+    return language

@@ -25,6 +25,9 @@ from tokendock.offline.backends.sampler import draws_of, pick
 
 # These have plain attention, and logits that are one product with no bias.
 MODEL_TYPES = ("opt", "mistral", "mixtral", "llama")
+WINDOWED_TYPES = ("mistral", "mixtral")
+# The other kinds change with the length of the batch's longest sequence.
+ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 CACHE_BYTES = 2 << 30
 _ATTENTION = "tokendock_ragged"
 _ONE_RUN = threading.Lock()  # A run uses every core, and not all of numba's pools take two callers.
@@ -34,11 +37,25 @@ def supports(model: Any, rules: DartRules) -> bool:
     """Not quantised layers or adapters, which come from other packages."""
     packages = ("torch.nn.", "transformers.models.", "transformers.activations")
     return (
-        model.config.model_type in MODEL_TYPES
+        _implements(model.config)
         and model.config.vocab_size >= rules.vocab_size
         and model.device.type == "cpu"
         and model.dtype != torch.float64
         and all(type(each).__module__.startswith(packages) for each in model.modules())
+    )
+
+
+def _implements(config: Any) -> bool:
+    """transformers' masks and caches heed some keys on any model, and ours stand in for both."""
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    has_window = getattr(config, "sliding_window", None) is not None
+    return (
+        config.model_type in MODEL_TYPES
+        and rope.get("rope_type", rope.get("type", "default")) in ROPE_TYPES
+        and (config.model_type in WINDOWED_TYPES or not has_window)
+        and getattr(config, "attention_chunk_size", None) is None
+        and getattr(config, "layer_types", None) is None
+        and getattr(config, "is_causal", True)
     )
 
 
