@@ -107,7 +107,7 @@ def _padded(record: Record) -> int:
 
 
 def _says_nothing(line: str) -> bool:
-    return not line.strip(DELIMITERS + " \r\n") or line.startswith(("sep=", CODE_FENCE))
+    return not line.strip(DELIMITERS + '" \r\n') or line.startswith(("sep=", CODE_FENCE))
 
 
 def _records(

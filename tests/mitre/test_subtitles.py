@@ -23,7 +23,7 @@ jumps over it</i></font>
 - the dog
 """
 VTT = """\
-WEBVTT - a title
+WEBVTT en --> de
 
 STYLE
 ::cue {color: red}
@@ -65,13 +65,14 @@ def test_a_bad_cue_keeps_its_words_and_a_run_resumes(translate, echo, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.srt", "the fox\n", "line 1 is no cue"),
-        ("a.srt", SRT + "\n11\n00:08 --> 00:09\nthe fox\n", "line 15 has broken times"),
-        ("a.srt", "", "holds no subtitle"),
+        ("a.srt", "the fox\n", "is not valid SRT"),
+        ("a.srt", SRT + "\n11\n00:08 --> 00:09\nthe fox\n", "line 14"),
+        ("a.vtt", "WEBVTT\n", "holds no subtitle"),
+        ("a.srt", SRT.replace("0 --> 00:00:07", "0 -> 00:00:07"), "line 10"),
         ("a.vtt", SRT, "is not valid VTT"),
         ("a.vtt", VTT + "\nthe fox\n", "line 19"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_broken_file_is_refused(translate, tmp_path, name, content, message):
     (source := tmp_path / name).write_text(content)

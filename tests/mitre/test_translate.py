@@ -93,7 +93,7 @@ def test_each_sentence_goes_alone_and_the_breaks_stay(echo, model):
     ("flags", "sentences"), [([], 3), (["--from", "DE"], 2), (["--no-split"], 1)]
 )
 def test_the_source_language_says_where_sentences_end(translate, echo, flags, sentences):
-    assert translate("Er kam am 3. Mai. Ja.", *flags).status == 0
+    assert translate("Er kam am 3. Mai. **Ja.**", *flags).status == 0
     assert len(echo.seen) == sentences
 
 
@@ -116,3 +116,9 @@ def test_python_takes_a_csvs_names_and_pandas(echo, model):
     frame = pandas.DataFrame({"Sentence": ["the fox", None], "tgt_lang": [None, "ja"], "n": [1, 2]})
     results = Translator(model).translate(frame, "de")
     assert [(each.text, each.language) for each in results] == [("the fox", "de"), ("", "ja")]
+
+
+def test_a_very_long_line_is_split_as_a_short_one_is(echo, model):
+    sentences = [f"The fox {number} jumps." for number in range(900)]
+    [result] = Translator(model).translate(" ".join(sentences), "de")
+    assert (result.text, echo.seen) == (" ".join(sentences), sentences)

@@ -11,6 +11,7 @@ from tokendock.offline.fields import TEXT_ROWS
 
 MAX_BEAM = 19
 _WRITTEN_WITHOUT_SPACES = ("ja", "zh")
+_CHARACTERS_AT_ONCE = 4000
 _LINE_BREAK = re.compile("(\r?\n|[\u2028\u2029])")
 
 
@@ -137,11 +138,9 @@ class Translator:
             yield Translation(each.index, each.language, text, finished, each.unknown)
 
     def _sentences(self, line: str, rules: str, split: bool) -> list[list[int]]:
-        import sentencex
-
         room = self.engine.positions - 2  # The language's tag and EOS take the rest.
         if split or len((sentences := [self._ids(line)])[0]) > room:
-            sentences = list(map(self._ids, sentencex.segment(rules, line)))
+            sentences = list(map(self._ids, _split(line, rules)))
         if (longest := max(map(len, sentences), default=0)) > room:
             raise ValueError(f"A sentence has {longest:,} tokens, past the model's {room}.")
         return list(filter(None, sentences))
@@ -153,6 +152,29 @@ class Translator:
     def _text(self, ids: list[int]) -> str:
         """On one line, so that the lines of a translation match those of its source."""
         return " ".join(self.tokenizer.decode(ids, skip_special_tokens=True).splitlines())
+
+
+def _split(line: str, rules: str) -> list[str]:
+    """A piece with no letter, such as a closing `**`, is no sentence and stays with the last."""
+    sentences: list[list[str]] = []
+    for piece in _segments(line, rules):
+        if not sentences or any(map(str.isalpha, piece)):
+            sentences.append([])
+        sentences[-1].append(piece)
+    return list(map("".join, sentences))
+
+
+def _segments(line: str, rules: str) -> Iterator[str]:
+    """A part at a time, since sentencex takes quadratic time on Chinese."""
+    import sentencex
+
+    unfinished, done = "", 0
+    while done < len(line):
+        part = line[done : done + max(_CHARACTERS_AT_ONCE, len(unfinished))]
+        done += len(part)
+        *finished, unfinished = sentencex.segment(rules, unfinished + part) or [""]
+        yield from finished
+    yield unfinished
 
 
 def sentence_rules(source_language: str | None) -> str:

@@ -1,10 +1,12 @@
 """Rows from SRT and WebVTT: one for each cue.
 
-The libraries find the cues. They would also respell the file, so each row keeps its own part of it.
+webvtt-py parses both. What it writes has other numbers and tags, so each row keeps its own part of
+the file instead.
 """
 
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import TextIO
 
 from tokendock.errors import InputError
@@ -15,13 +17,15 @@ from tokendock.text_files import read_whole
 
 MAX_FILE_CHARACTERS = 20_000_000
 MAX_CUE_CHARACTERS = 10_000
-_TIMES = re.compile(r"^[^\S\n]*+\d++[:.,][\d:.,]*+ *+-[ -]?+ *+>.*", re.MULTILINE)
+_SRT_TIMES = re.compile(r"^[^\S\n]*+(?:\d++:){2}[\d,.]++[^\S\n]*+-->.*", re.MULTILINE)
+_BROKEN_TIMES = re.compile(r"^ *+\d++:[\d:,.]++[ –—-]++> *+\d", re.MULTILINE)
+_ARROW_LINE = re.compile(r"^(?>.*?-->).*", re.MULTILINE)
 
 
 def read(file: TextIO, name: str, kind: str, schema: Schema) -> Iterator[Row]:
     text = read_whole(file, name, MAX_FILE_CHARACTERS)
     try:
-        cues = _locate(text, _webvtt_texts(text) if kind == "vtt" else _srt_texts(text))
+        cues = list(_cue_texts(text, kind))
     except ValueError as error:
         raise InputError(f"{name} is not valid {kind.upper()}: {error!s:.300}") from None
     if not cues:
@@ -42,40 +46,33 @@ def _rows(text: str, cues: list[tuple[int, int]], kind: str, schema: Schema) -> 
             yield Row(line, {schema.main: cue.words()}, cue=cue)
 
 
-def _srt_texts(text: str) -> list[str]:
-    import srt
-
-    try:
-        return [cue.content for cue in srt.parse(text)]
-    except srt.SRTParseError as error:
-        line = text.count("\n", 0, error.expected_start) + 1
-        raise ValueError(f"line {line} is no cue: {error.unmatched_content!r:.60}") from None
-
-
-def _webvtt_texts(text: str) -> list[str]:
+def _cue_texts(text: str, kind: str) -> Iterator[tuple[int, int]]:
+    """Where each cue's text starts and ends. A cue that has none is left out."""
     import webvtt
 
     try:
-        file = webvtt.from_string(text)
+        file = webvtt.from_string(text, format=kind)
     except (webvtt.errors.MalformedFileError, webvtt.errors.MalformedCaptionError) as error:
         raise ValueError(str(error)) from None
-    if file.parse_issues:  # Players skip such a block, which would stay in the old language.
-        raise ValueError(str(file.parse_issues[0]))
-    return [cue.raw_text for cue in file.captions]
+    for issue in file.parse_issues:  # Such a block would stay in the old language.
+        if not (kind == "srt" and _SRT_TIMES.fullmatch(issue.lines[-1])):
+            raise ValueError(str(issue))
 
-
-def _locate(text: str, cue_texts: list[str]) -> list[tuple[int, int]]:
-    """Where each cue's text starts and ends. A cue that has none is left out."""
-    times, spans = _TIMES.finditer(text), []
-    for cue_text in map(str.strip, cue_texts):
-        timing = next(times, None)
-        start = text.find(cue_text, timing.end()) if timing else -1
-        if not timing or start < 0 or text[timing.end() : start].strip():
-            line = text.count("\n", 0, timing.start() if timing else len(text)) + 1
-            raise ValueError(f"the times at or before line {line} are in no known form.")
-        # A cue with broken times is taken for more text of the one before it.
-        if stray := _TIMES.search(text, start, start + len(cue_text)):
-            line = text.count("\n", 0, stray.start()) + 1
-            raise ValueError(f"line {line} has broken times: {stray[0]!r:.60}")
-        spans += [(start, start + len(cue_text))] if cue_text else []
-    return spans
+    if kind == "vtt":
+        # In WebVTT only a cue's times may hold an arrow.
+        arrows = _ARROW_LINE.finditer(text, 1)  # The first line is a title.
+        for arrow, cue in zip(arrows, file.captions, strict=True):
+            if words := cue.raw_text.strip():
+                yield (start := text.index(words, arrow.end())), start + len(words)
+        return
+    times = list(_SRT_TIMES.finditer(text))
+    for own, following in zip_longest(times, times[1:]):
+        # An SRT cue runs up to the next one's number, even over a blank line.
+        block = text[own.end() : following.start() if following else None].rstrip()
+        above, _, last = block.rpartition("\n")
+        if words := (above if following and last.strip().isdigit() else block).strip():
+            start = text.index(words, own.end())
+            if broken := _BROKEN_TIMES.search(text, start, start + len(words)):
+                line = text.count("\n", 0, broken.start()) + 1
+                raise ValueError(f"line {line}: the times are in no known form.")
+            yield start, start + len(words)
