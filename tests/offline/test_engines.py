@@ -19,8 +19,6 @@ from tokendock.offline.backends.cpu.linear import PanelLinear
 from tokendock.offline.backends.padded import PaddedEngine
 from tokendock.offline.backends.transformers import start_engine
 
-pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")
-
 SHAPE = {"hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
 # Wide weights, so that a wrong position or a missed key changes the tags.
 ROTARY = SHAPE | {"intermediate_size": 72, "num_key_value_heads": 2, "initializer_range": 0.2}

@@ -222,3 +222,46 @@ generator = TagGenerator({str(v2_model)!r}, engine="vllm")
 print(len(result.generated), psutil.Process().children(), state == random.getstate())
 """)
     assert "2 [] True" in run_python(script, VLLM_WORKER_MULTIPROC_METHOD="spawn").out
+
+
+@pytest.mark.engine
+def test_vllm_takes_only_the_memory_that_the_batch_needs(v2_model):
+    """A token has 1 KiB of cache in this model, which has 256 positions."""
+    program = f"""
+from unittest.mock import patch
+from vllm.platforms import current_platform
+from tokendock.offline import TagGenerator
+from tokendock.offline.backends.memory import with_memory_limits
+
+def limits(sequences, free=2**40, **options):
+    is_gpu = patch.object(type(current_platform), "is_cuda_alike", lambda _: True)
+    with is_gpu, patch("torch.cuda.mem_get_info", lambda: (free, 2**40)):
+        found = with_memory_limits({str(v2_model)!r}, options, sequences, 100)
+    return found.get("kv_cache_memory_bytes", 0) // 1024, found.get("max_num_seqs")
+
+assert limits(1) == (256 + 384, 1)
+assert limits(20_000) == (102_400 + 384, 1024)
+assert limits(20_000, free=4 * 1024 * 1616) == (2000, 40)
+assert limits(20_000, max_num_seqs=10) == (1000 + 384, 10)
+assert limits(20_000, gpu_memory_utilization=0.5) == (0, None)
+
+generator = TagGenerator({str(v2_model)!r}, engine="vllm", most_results=2)
+cache = generator.engine.llm.llm_engine.vllm_config.cache_config
+assert cache.gpu_memory_utilization == 0.01 and cache.num_gpu_blocks * cache.block_size <= 704
+assert len(list(generator.generate("solo", n=9, min_tags=40))) == 9
+"""
+    run_python("-c", program)
+
+
+def test_the_commands_say_how_much_will_run_at_once(generate, translate, echo, monkeypatch):
+    told = []
+
+    def tell(*_, most_results=None, most_sentences=None, **__):
+        told.append(most_results or most_sentences)
+        raise ValueError
+
+    monkeypatch.setattr("tokendock.offline.TagGenerator", tell)
+    monkeypatch.setattr(echo, "__init__", tell)
+    generate("solo", "sun", "-n3"), generate("solo", "-n99", "--batch-size=5")
+    translate("a", "The fox jumps over a dog. " * 4), translate("a", "b", "--beam=5")
+    assert told == [6, 5, 4, 1]

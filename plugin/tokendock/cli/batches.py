@@ -16,17 +16,17 @@ if TYPE_CHECKING:
     from tokendock.offline.fields import Schema
     from tokendock.offline.files import Files
     from tokendock.offline.row import Row
-    from tokendock.offline.run import Task
+    from tokendock.offline.run import Run, Task
 
 
 def run_command(
     files: "Files",
     schema: "Schema",
-    start: "Callable[[int], Task]",
+    start: "Callable[[Run], Task]",
     settings: dict[str, Any],
     seed: int | None = None,
 ) -> None:
-    """`start` loads the model, given the run's seed. A resumed run needs the same `settings`."""
+    """`start` loads the model. A resumed run needs the same `settings`."""
     from tokendock.offline.run import Run
 
     with reserved_stdout() as stdout, ExitStack() as cleanup:
@@ -34,7 +34,7 @@ def run_command(
         summary, bad_rows = f"{files.output} has every row already.", 0
         if not run.is_finished:
             with _uncollected():
-                task = start(run.seed)
+                task = start(run)
             started = time.monotonic()
             is_shown = sys.stderr.isatty() and (files.output is not None or not stdout.isatty())
             results, bad_rows = _report(files, run.batches(task), is_shown=is_shown)

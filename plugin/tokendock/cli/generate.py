@@ -89,8 +89,10 @@ def generate(
     from tokendock.dart.groups import installed_file, read_groups
     from tokendock.dart.tag_lists import read_list
     from tokendock.offline import Sampling, TagGenerator
+    from tokendock.offline.backends.memory import MOST_SEQUENCES
     from tokendock.offline.fields import TAG_ROWS
     from tokendock.offline.files import Files
+    from tokendock.offline.run import Run
     from tokendock.offline.tasks import TagTask
 
     shared: dict[str, Any] = {
@@ -135,13 +137,15 @@ def generate(
     )
     is_plain = files.output_kind == "text"
 
-    def start(run_seed: int) -> TagTask:
+    def start(run: Run) -> TagTask:
+        rows = run.next_rows(batch_size or MOST_SEQUENCES)
         generator = TagGenerator(
             model,
             engine=engine.value,
             sampling=sampling,
             server=server,
             groups=own_groups,
+            most_results=min(n * len(rows), batch_size or n * len(rows)) or 1,
             revision=revision,
             **engine_options,
         )
@@ -150,7 +154,7 @@ def generate(
             generator,
             shared,
             n=n,
-            seed=run_seed,
+            seed=run.seed,
             escape=escape,
             new_only=new_only,
             is_plain=is_plain,

@@ -19,6 +19,8 @@ from tokendock.cli.files import (
 )
 from tokendock.errors import InputError
 
+_SHORT_SENTENCE_CHARACTERS = 40
+
 
 def translate(
     model: Model,
@@ -45,8 +47,10 @@ def translate(
     `to`. The exit status is 1 if some rows were bad, and 2 if the run could not start.
     """
     from tokendock.formats.sentencepiece.mitre import checked_language
+    from tokendock.offline.backends.memory import MOST_SEQUENCES
     from tokendock.offline.fields import TEXT_ROWS
     from tokendock.offline.files import KINDS_WITH_FIELDS, Files
+    from tokendock.offline.run import Run
     from tokendock.offline.tasks import TranslationTask
     from tokendock.offline.translate import Translator, sentence_rules
 
@@ -62,8 +66,14 @@ def translate(
         "split": split,
     }
 
-    def start(_: int) -> TranslationTask:
-        return TranslationTask(Translator(model, revision=revision), **options)
+    def start(run: Run) -> TranslationTask:
+        # Beams have a cache of their own, which grows with their need.
+        rows = run.next_rows(MOST_SEQUENCES) if beam == 1 else []
+        sentences = sum(
+            1 + len(str(row.fields.get("text"))) // _SHORT_SENTENCE_CHARACTERS for row in rows
+        )
+        translator = Translator(model, most_sentences=sentences or 1, revision=revision)
+        return TranslationTask(translator, **options)
 
     settings = {"model": model, "revision": revision, **options}
     run_command(files, replace(TEXT_ROWS, chosen=field), start, settings)

@@ -31,7 +31,7 @@ def show(folder: Path, say: Callable[[str], None]) -> bool:
 
     say(f"Starting vLLM {'' if has_real_kernels() else 'on the portable CPU platform '}...")
     engine = VllmEngine(
-        str(folder), enforce_eager=True, kv_cache_memory_bytes=1 << 26, use_tqdm_on_load=False
+        str(folder), enforce_eager=True, most_jobs=len(PROMPTS) * SAMPLES, use_tqdm_on_load=False
     )
     from vllm import SamplingParams
 

@@ -50,6 +50,7 @@ class TagGenerator:
         sampling: The temperature and the like, for every request.
         server: The URL of `vllm serve`. Its API key is read from `VLLM_API_KEY`.
         groups: Lists of tags by name, or a file of them. Options may then use each as `@name`.
+        most_results: How many will run at once, if that is few. vLLM then takes less memory.
         **options: For `vllm.LLM` or `from_pretrained`; `revision` and `cache_dir` suit both.
     """
 
@@ -61,6 +62,7 @@ class TagGenerator:
         sampling: Sampling | None = None,
         server: str | None = None,
         groups: Mapping[str, str | list[str]] | str | PathLike[str] | None = None,
+        most_results: int | None = None,
         **options: Any,
     ) -> None:
         self._model = fspath(model)
@@ -72,7 +74,7 @@ class TagGenerator:
         if server is None:
             self.rules, self._instruct = self.tokenizer.rules, self.tokenizer.instruct
             self.engine_name = _choose_engine(engine)
-            self.engine = self._start_engine(options)
+            self.engine = self._start_engine(most_results, options)
         elif engine != "auto" or options.keys() - self._hub.keys():
             raise ValueError("A server has its own engine, so the engine's settings do not apply.")
         else:
@@ -247,11 +249,11 @@ class TagGenerator:
         is_servers_group = pattern.startswith("@") and isinstance(self.engine, ServerEngine)
         return not is_servers_group and self.rules.matches_nothing(pattern)
 
-    def _start_engine(self, options: dict[str, Any]) -> Engine:
+    def _start_engine(self, most_results: int | None, options: dict[str, Any]) -> Engine:
         if self.engine_name == "vllm":
             from tokendock.offline.backends.vllm import VllmEngine
 
-            return VllmEngine(self._model, **options)
+            return VllmEngine(self._model, most_results, self.sampling.max_tokens, **options)
         from tokendock.offline.backends.transformers import start_engine
 
         return start_engine(self._model, self.tokenizer, **options)

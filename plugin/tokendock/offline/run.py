@@ -72,10 +72,14 @@ class Run:
             self._output = Stream(stdout)
         self.seed, self.earlier_bad_rows = progress.seed, progress.bad_rows
 
-        self._due, self.is_finished = self._output.due(rows), False
-        if progress.finished_bytes is not None:
-            first = list(islice(self._due, 1))
-            self._due, self.is_finished = chain(first, self._due), not first
+        self._due = self._output.due(rows)
+        self.is_finished = progress.finished_bytes is not None and not self.next_rows(1)
+
+    def next_rows(self, most: int) -> list[Row]:
+        """A look ahead, which takes no row out of the run."""
+        ahead = list(islice(self._due, most))
+        self._due = chain(ahead, self._due)
+        return [row for _, row in ahead]
 
     def batches(self, task: Task) -> Iterator[list[Row]]:
         """Yields each batch of rows once it is written."""

@@ -42,10 +42,13 @@ class Translator:
 
     Args:
         model: A folder or a hub id.
+        most_sentences: How many will run at once, if that is few. vLLM then takes less memory.
         **options: For `vllm.LLM`, such as `revision`, `cache_dir` or `dtype`.
     """
 
-    def __init__(self, model: str | PathLike[str], **options: Any) -> None:
+    def __init__(
+        self, model: str | PathLike[str], *, most_sentences: int | None = None, **options: Any
+    ) -> None:
         from tokendock.formats.api import load
         from tokendock.formats.files import HUB_OPTIONS
         from tokendock.offline.backends.mitre import MitreEngine
@@ -53,7 +56,7 @@ class Translator:
         self.tokenizer = load(
             model, "mitre", **{k: options[k] for k in HUB_OPTIONS if k in options}
         )
-        self.engine = MitreEngine(fspath(model), **options)
+        self.engine = MitreEngine(fspath(model), most_sentences=most_sentences, **options)
 
     def translate(
         self,

@@ -6,15 +6,19 @@ from typing import Any
 from tokendock.engines.vllm.mitre.config import room_for_target
 from tokendock.offline.backends.vllm import start_llm
 
+_USUAL_TOKENS = 64  # Of a sentence and its translation together.
 _WORKER = "tokendock.engines.vllm.mitre.beams.Worker"
 
 
 class MitreEngine:
     batch_size = 1024
 
-    def __init__(self, model: str, **options: Any) -> None:
+    def __init__(self, model: str, most_sentences: int | None = None, **options: Any) -> None:
         """`options` go to `vllm.LLM`."""
-        self.llm = start_llm(model, "mitre", worker_extension_cls=_WORKER, **options)
+        sentences = most_sentences or self.batch_size
+        self.llm = start_llm(
+            model, "mitre", sentences, _USUAL_TOKENS, worker_extension_cls=_WORKER, **options
+        )
         self.positions = room_for_target(self.llm.model_config)
 
     def run(self, sources: Sequence[list[int]], beam: int) -> list[list[int]]:

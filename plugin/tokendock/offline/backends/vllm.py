@@ -12,7 +12,9 @@ import torch
 from tokendock.engines.vllm.installation import has_real_kernels, require_vllm
 from tokendock.errors import weights_error
 from tokendock.offline.backends.base import Job, Sampling
+from tokendock.offline.backends.memory import with_memory_limits
 
+_USUAL_PROMPT_TOKENS = 32
 _OWN_PROCESS = "VLLM_ENABLE_V1_MULTIPROCESSING"
 
 
@@ -35,8 +37,19 @@ def _in_this_process() -> Iterator[None]:
             del os.environ[_OWN_PROCESS]
 
 
-def start_llm(model: str, mode: str, *, cache_dir: str | None = None, **options: Any) -> Any:
-    """A `vllm.LLM` that takes `options`, on the portable platform if there are no real kernels."""
+def start_llm(
+    model: str,
+    mode: str,
+    sequences: int,
+    usual_tokens: int,
+    *,
+    cache_dir: str | None = None,
+    **options: Any,
+) -> Any:
+    """A `vllm.LLM` that takes `options`, on the portable platform if there are no real kernels.
+
+    It has the memory for `sequences` of `usual_tokens` at once. More, or longer ones, take turns.
+    """
     require_vllm()
     if not has_real_kernels():
         os.environ.setdefault("TOKENDOCK_PORTABLE_CPU", "1")
@@ -45,7 +58,8 @@ def start_llm(model: str, mode: str, *, cache_dir: str | None = None, **options:
 
     try:
         with _in_this_process():
-            return LLM(model, tokenizer_mode=mode, download_dir=cache_dir, **options)
+            options |= {"tokenizer_mode": mode, "download_dir": cache_dir}
+            return LLM(model, **with_memory_limits(model, options, sequences, usual_tokens))
     except SafetensorError as error:
         raise weights_error(model, error) from error
 
@@ -53,8 +67,11 @@ def start_llm(model: str, mode: str, *, cache_dir: str | None = None, **options:
 class VllmEngine:
     batch_size = 4096
 
-    def __init__(self, model: str, **options: Any) -> None:
-        self.llm = start_llm(model, "dart", **options)
+    def __init__(
+        self, model: str, most_jobs: int | None = None, new_tokens: int = 128, **options: Any
+    ) -> None:
+        tokens = _USUAL_PROMPT_TOKENS + new_tokens
+        self.llm = start_llm(model, "dart", most_jobs or self.batch_size, tokens, **options)
         self.context = self.llm.model_config.max_model_len
 
     def run(self, jobs: Sequence[Job], sampling: Sampling) -> list[list[int]]:

@@ -34,7 +34,7 @@ class Worker:
 
     def mitre_spare_bytes(self) -> int:
         device = self.get_model().lm_head.weight.device
-        # vLLM has taken most of a GPU, and a step needs about as much again as the cache.
+        # Others may share the GPU, and a step needs about as much again as the cache.
         free = torch.cuda.mem_get_info(device)[0] // 3 if device.type == "cuda" else CACHE_BYTES
         return min(free, CACHE_BYTES)
 
