@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import json
 import os
 import pkgutil
 from pathlib import Path
@@ -49,6 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(known)}; default: all")
     parser.add_argument("--chart", type=Path, help="draw offline and serving into this PNG file")
+    parser.add_argument("--rows", type=Path, help="add each row's cells to this JSON Lines file")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(known):
         parser.error(f"no suite named {', '.join(sorted(unknown))}")
@@ -64,6 +66,9 @@ def main() -> None:
             for row in importlib.import_module(f"{suites.__name__}.{name}").rows():
                 print_line(cells(row))
                 measured.append(row)
+                if arguments.rows:
+                    with arguments.rows.open("a") as file:
+                        print(json.dumps(cells(row)), file=file)
         except pytest.skip.Exception as reason:
             print(f"\nNot measured: {reason}")
     if arguments.chart:

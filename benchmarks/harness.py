@@ -1,15 +1,25 @@
 """Times contenders side by side, and turns the times into ratios."""
 
 import gc
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import torch
 
 Input = TypeVar("Input")
 Times = Mapping[str, np.ndarray]
+
+DEVICE = "cuda" if torch.cuda.device_count() else "cpu"
+IS_SMALL = os.environ.get("TOKENDOCK_BENCH_SMALL") == "1"
+"""Such a run shows that the code works, and its figures mean nothing."""
+
+
+def sized(*, gpu: Input, cpu: Input, small: Input) -> Input:
+    return small if IS_SMALL else gpu if DEVICE == "cuda" else cpu
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 import os
 
-import torch
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
@@ -15,6 +14,8 @@ providers._get_local_constants = lambda: providers._local_constants
 
 tiktoken_cache.use()
 
-# Triton reads this once, as it is imported.
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
+# The tests assume float32 and the portable platform, and run side by side, so they leave a GPU
+# alone. scripts/gpu sets the variable for those that suit one.
+if os.environ.get("TOKENDOCK_TEST_GPU") != "1":
+    # vLLM finds a GPU even if it is hidden. Triton reads its variable once, as it is imported.
+    os.environ.update(CUDA_VISIBLE_DEVICES="", TOKENDOCK_PORTABLE_CPU="1", TRITON_INTERPRET="1")

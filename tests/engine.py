@@ -26,6 +26,11 @@ def has_gpu():
     return torch.cuda.is_available()
 
 
+def gpu_share():
+    """The engine's arguments that let several start on one GPU."""
+    return {"kv_cache_memory_bytes": 2 << 30, "gpu_memory_utilization": 0.01} if has_gpu() else {}
+
+
 def engine_env(**overrides):
     """The whole environment for a process that runs vLLM: no usage reports, loopback only."""
     settings = {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -55,7 +60,8 @@ def serve(model, *flags, env=None):
     port = _free_port()
     url = f"http://127.0.0.1:{port}"
     vllm = Path(sys.executable).with_name("vllm")
-    command = [vllm, "serve", model, "--host", "127.0.0.1", "--port", port, *flags]
+    share = [f"--{name.replace('_', '-')}={each}" for name, each in gpu_share().items()]
+    command = [vllm, "serve", model, "--host", "127.0.0.1", "--port", port, *share, *flags]
     with tempfile.TemporaryDirectory(prefix="vllm-") as folder:
         log = Path(folder, "serve.log")
         with _process_group(command, engine_env(**(env or {})), log) as process:

@@ -1,15 +1,13 @@
 """`vllm serve` with a one-layer model, under each tokenizer that a user could pick."""
 
-import http.client
-import json
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.clients import send_all
 from benchmarks.harness import Row, race, speedup
 from benchmarks.served_models import ServedModel
 from benchmarks.texts import PROMPT_PIECES, fresh_texts
@@ -44,7 +42,8 @@ def _compare(model: ServedModel, servers: dict[str, Server]) -> Iterator[Row]:
         return as_prompts([before + text for text in fresh_texts("Latin", count, pieces)])
 
     def send(name: str, settings: dict[str, Any], prompts: dict[str, list[Any]]) -> None:
-        _send_all(servers[name], [{"prompt": each, **settings} for each in prompts[name]])
+        bodies = [{"prompt": each, **settings} for each in prompts[name]]
+        send_all(servers[name], bodies, CLIENTS)
 
     [document] = fresh_texts("Latin", 1, LONG_PIECES)
     one = {"max_tokens": 1}
@@ -59,19 +58,3 @@ def _compare(model: ServedModel, servers: dict[str, Server]) -> Iterator[Row]:
         times = race({name: partial(send, name, settings) for name in servers}, prompts)
         for peer, target in [(OWN, 3), (STOCK, 1), (FASTOKENS, 1), (IDS, None)]:
             yield speedup(work, model.name, times, peer, target=target)
-
-
-def _send_all(server: Server, bodies: list[dict[str, Any]]) -> None:
-    def send(body: dict[str, Any]) -> None:
-        # The lightest client, since it shares the cores with the server.
-        connection = http.client.HTTPConnection(server.url.removeprefix("http://"))
-        content = json.dumps(body | {"temperature": 0})
-        connection.request("POST", "/v1/completions", content, {"Content-Type": "application/json"})
-        reply = connection.getresponse().read()
-        connection.close()
-        assert b'"finish_reason":"length"' in reply or b'"finish_reason":"stop"' in reply, reply[
-            -500:
-        ]
-
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        list(pool.map(send, bodies))

@@ -6,7 +6,7 @@ import tokendock
 from tests.dart import soak
 from tests.dart.builders import tie_characters, write_dart, write_model
 from tests.dart.llm_job import NGRAM_FLAG
-from tests.engine import has_gpu, serve
+from tests.engine import serve
 
 pytestmark = pytest.mark.engine
 
@@ -20,7 +20,6 @@ def test_the_triton_kernel_with_drafts_and_preemption(v2_model, v2):
         assert soak.metric(server, "num_preemptions")
 
 
-@pytest.mark.skipif(has_gpu(), reason="would need four GPUs")
 def test_two_replicas_of_two_tensor_parallel_workers(tmp_path):
     heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
     model = write_model(write_dart(tmp_path, "v1", edit=tie_characters), **heads)

@@ -3,6 +3,7 @@
 import torch
 import transformers
 
+from tests.engine import has_gpu
 from tests.tokenizers.real_models import copy_of
 
 WIDTH = 163_840
@@ -15,7 +16,8 @@ def write_model(folder, name, **options):
 
 def write_weights(folder, *, positions=2048, stop_id=163_586):
     torch.manual_seed(0)
-    shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    width = 64 if has_gpu() else 16  # Not every GPU kernel takes so small a head.
+    shape = {"hidden_size": width, "intermediate_size": 16, "num_hidden_layers": 1}
     heads = {"num_attention_heads": 1, "num_key_value_heads": 1, "sliding_window": 64}
     config = transformers.MistralConfig(
         vocab_size=WIDTH, max_position_embeddings=positions, eos_token_id=stop_id, **shape, **heads

@@ -28,7 +28,8 @@ class Reference:
         width = self.table.shape[1]
         rates = 10_000 ** -(torch.arange(width // 2) / (width // 2 - 1))
         angles = (torch.arange(ids.shape[1]) + first + 2)[:, None] * rates
-        return self.table[ids] * math.sqrt(width) + torch.cat([angles.sin(), angles.cos()], 1)
+        positions = torch.cat([angles.sin(), angles.cos()], 1).to(self.table.dtype)
+        return self.table[ids] * math.sqrt(width) + positions
 
     def project(self, x, layer):
         normed = self.norm(x, f"layers.{layer}.self_attn_layer_norm")
@@ -67,7 +68,9 @@ class Reference:
         for layer, (keys, values) in enumerate(cache):
             queries, keys[:, :, end - 1 : end], values[:, :, end - 1 : end] = self.project(x, layer)
             x = self.finish(x, layer, queries, keys[:, :, :end], values[:, :, :end], visible)
-        return linear(self.norm(x[:, 0], "layer_norm"), self.table).log_softmax(-1)
+        return linear(self.norm(x[:, 0], "layer_norm"), self.table).log_softmax(
+            -1, dtype=torch.float32
+        )
 
     @torch.inference_mode()
     def greedy(self, sources, steps):
@@ -79,6 +82,13 @@ class Reference:
             tokens = found[-1].indices
         logprobs, ids = (torch.stack(each, 1).tolist() for each in zip(*found, strict=True))
         return list(zip(ids, logprobs, strict=True))
+
+    @torch.inference_mode()
+    def along(self, source, target):
+        """[position, id]: the logprobs at each position of a given target."""
+        cache, real = self.start([source], len(target))
+        before = torch.tensor([source[0], *target[:-1]])[:, None]
+        return torch.cat([self.step(cache, real, each, at) for at, each in enumerate(before)])
 
     @torch.inference_mode()
     def beams(self, source, width, steps, ends=False):

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.dart.builders import TAGS, write_dart, write_model
 
@@ -12,6 +13,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/trtllm_dart.py"
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and TOKENDOCK_TEST_GPU=1")
 @pytest.mark.skipif(not find_spec("tensorrt_llm"), reason="needs tensorrt_llm")
 def test_the_example_gives_valid_tags(tmp_path, capsys):
     model = write_model(write_dart(tmp_path, "v2"), dtype="float16")
