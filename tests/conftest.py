@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
@@ -17,5 +18,10 @@ tiktoken_cache.use()
 # The tests assume float32 and the portable platform, and run side by side, so they leave a GPU
 # alone. scripts/gpu sets the variable for those that suit one.
 if os.environ.get("TOKENDOCK_TEST_GPU") != "1":
-    # vLLM finds a GPU even if it is hidden. Triton reads its variable once, as it is imported.
-    os.environ.update(CUDA_VISIBLE_DEVICES="", TOKENDOCK_PORTABLE_CPU="1", TRITON_INTERPRET="1")
+    # Triton reads its variable once, as it is imported.
+    os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
+    if find_spec("vllm"):
+        import vllm.platforms
+
+        # vLLM asks the driver, and so finds even a hidden GPU.
+        vllm.platforms.builtin_platform_plugins.clear()
