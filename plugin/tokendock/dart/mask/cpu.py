@@ -30,6 +30,8 @@ from tokendock.dart.mask.layout import (
 )
 from tokendock.dart.options import MAX_GROUP_MEMBERS
 
+_BITS = (1 << np.arange(32)).astype(np.int32)
+
 kernel = cached_kernel(nogil=True)
 # Without reference counts, which would otherwise be an atomic operation per array per call.
 part = cached_kernel(_nrt=False)
@@ -113,18 +115,15 @@ def _mask_row(
     if state[POSITION] == UNMASKED:
         return
     _fill(tables, state, len(logits), bits)
-    # Most words are all open or all closed. Loops of a fixed length let LLVM use vectors.
-    for at in range(len(logits) >> 5):
-        word, block = bits[at], logits[32 * at :]
+    for at in range(len(bits)):
+        word, block = bits[at], logits[32 * at : 32 * at + 32]
         if word == 0:
-            for bit in range(32):
-                block[bit] = blocked
+            block[:] = blocked
         elif word != -1:
-            for bit in range(32):
-                block[bit] = block[bit] if word >> bit & 1 else blocked
-    for token in range(len(logits) & ~31, len(logits)):
-        if not bits[token >> 5] >> (token & 31) & 1:
-            logits[token] = blocked
+            # With a table in place of a shift, and no branch, LLVM turns this loop into vectors.
+            for bit in range(len(block)):
+                logit = block[bit]
+                block[bit] = logit if word & _BITS[bit] else blocked
 
 
 @kernel
