@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from benchmarks import suites
 from benchmarks.harness import Row
@@ -57,8 +58,9 @@ def main() -> None:
     if SHARED:
         os.environ["TIKTOKEN_CACHE_DIR"] = str(SHARED / "assets/tiktoken")
 
-    measured = []
+    measured, threads = [], torch.get_num_threads()
     for name in arguments.suites or known:
+        torch.set_num_threads(threads)  # A suite may have changed it.
         print(f"\n## {name}\n")
         print_line(COLUMNS)
         print_line(["---"] * len(COLUMNS))

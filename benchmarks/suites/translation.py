@@ -55,23 +55,27 @@ def rows() -> Iterator[Row]:
             greedy, beams = ours.call("greedy", sources()), ours.call("beams", beam_sources())
         weights = load_file(folder / "model.safetensors")
     reference = Reference({name: each.to(DEVICE, DTYPE) for name, each in weights.items()}, HEADS)
-    with torch.device(DEVICE):
-        reference.greedy(sources()[:2], 2)
-        found = [*greedy_rows(greedy, reference), *beam_rows(*beams, reference)]
-    yield from found
+    reference.greedy(sources()[:2], 2)
+    yield from greedy_rows(greedy, reference)
+    yield from beam_rows(*beams, reference)
 
 
 @torch.inference_mode()
 def plain_beams(reference: Reference, given: list[list[int]]) -> list[list[int]]:
     """The usual way: a row of cache for each beam, put in the beams' new order at each step."""
-    lengths = torch.tensor([len(source) for source in given])
+    lengths = reference.tensor([len(source) for source in given])
     cache, real = reference.start(given, int(lengths.max()))
-    ids, totals = torch.tensor([source[:1] for source in given]), torch.zeros(len(given), 1)
-    places, found = torch.arange(len(given)), {}
+    ids, totals = (
+        reference.tensor([source[:1] for source in given]),
+        reference.tensor([[0.0]] * len(given)),
+    )
+    places, found = reference.arange(len(given)), {}
     for position in range(int(lengths.max())):
         logprobs = reference.step(cache, real, ids[:, -1], position).view(*totals.shape, -1)
         best = (totals[..., None] + logprobs).flatten(1).topk(BEAM)
-        parents = best.indices // VOCABULARY + torch.arange(len(places))[:, None] * totals.shape[1]
+        parents = (
+            best.indices // VOCABULARY + reference.arange(len(places))[:, None] * totals.shape[1]
+        )
         longer = torch.cat([ids[parents], best.indices[..., None] % VOCABULARY], 2)
         going = lengths[places] > position + 1
         found |= zip(places[~going].tolist(), longer[~going, 0, 1:].tolist(), strict=True)

@@ -1,6 +1,7 @@
 """MITRE in plain torch, in padded batches with a cache. It shares no code with the plugin."""
 
 import math
+from functools import partial
 
 import torch
 from torch.nn.functional import layer_norm, linear, pad, scaled_dot_product_attention
@@ -16,6 +17,8 @@ class Reference:
         }
         self.table = self.weights["embed_tokens.weight"]
         self.heads = heads
+        self.tensor = partial(torch.tensor, device=self.table.device)
+        self.arange = partial(torch.arange, device=self.table.device)
         self.layers = sum(name.endswith("fc1.bias") for name in self.weights)
 
     def pair(self, name):
@@ -26,8 +29,8 @@ class Reference:
 
     def embed(self, ids, first):
         width = self.table.shape[1]
-        rates = 10_000 ** -(torch.arange(width // 2) / (width // 2 - 1))
-        angles = (torch.arange(ids.shape[1]) + first + 2)[:, None] * rates
+        rates = 10_000 ** -(self.arange(width // 2) / (width // 2 - 1))
+        angles = (self.arange(ids.shape[1]) + first + 2)[:, None] * rates
         positions = torch.cat([angles.sin(), angles.cos()], 1).to(self.table.dtype)
         return self.table[ids] * math.sqrt(width) + positions
 
@@ -48,8 +51,8 @@ class Reference:
     def start(self, sources, steps):
         """The cache of the registers with room for the target, and which of its places are real."""
         longest = max(map(len, sources))
-        ids = torch.tensor([source + [1] * (longest - len(source)) for source in sources])
-        real = torch.arange(longest) < torch.tensor([len(source) for source in sources])[:, None]
+        ids = self.tensor([source + [1] * (longest - len(source)) for source in sources])
+        real = self.arange(longest) < self.tensor([len(source) for source in sources])[:, None]
         x = torch.cat([self.embed(ids, 0), self.embed(ids[:, :1].expand_as(ids), 0)], 1)
         visible = real.repeat(1, 2)[:, None, None, :].repeat(1, 1, 2 * longest, 1)
         visible[:, :, :longest, longest:] = False
@@ -76,7 +79,7 @@ class Reference:
     def greedy(self, sources, steps):
         """Each source's ids and their logprobs. It goes on past EOS."""
         cache, real = self.start(sources, steps)
-        tokens, found = torch.tensor([source[0] for source in sources]), []
+        tokens, found = self.tensor([source[0] for source in sources]), []
         for position in range(steps):
             found.append(self.step(cache, real, tokens, position).max(-1))
             tokens = found[-1].indices
@@ -87,7 +90,7 @@ class Reference:
     def along(self, source, target):
         """[position, id]: the logprobs at each position of a given target."""
         cache, real = self.start([source], len(target))
-        before = torch.tensor([source[0], *target[:-1]])[:, None]
+        before = self.tensor([source[0], *target[:-1]])[:, None]
         return torch.cat([self.step(cache, real, each, at) for at, each in enumerate(before)])
 
     @torch.inference_mode()
@@ -96,9 +99,9 @@ class Reference:
         cache, real = self.start([source], steps)
         going, ended = [([], 0.0)], []
         for position in range(steps):
-            tokens = torch.tensor([(source[:1] + ids)[-1] for ids, _ in going])
+            tokens = self.tensor([(source[:1] + ids)[-1] for ids, _ in going])
             totals = self.step(cache, real.expand(len(going), -1), tokens, position)
-            totals += torch.tensor([total for _, total in going])[:, None]
+            totals += self.tensor([total for _, total in going])[:, None]
             kept, parents = [], []
             for rank, (total, place) in enumerate(
                 zip(*totals.flatten().topk(2 * width), strict=True)
