@@ -157,8 +157,7 @@ def test_a_row_of_totals_or_a_repeated_header_gets_a_warning(read):
     assert "repeats the header" in header.warnings[0]
 
 
-@pytest.mark.parametrize(
-    "row", ['{"prompt": "a", "n": 1, "n": 2}', '{"prompt": "a", "n": "\\ud800"}']
-)
-def test_json_that_could_not_come_back_is_a_bad_row(read, row):
-    assert [bool(each.fault) for each in read(f'{row}\n"b"', "jsonl")] == [True, False]
+@pytest.mark.parametrize("value", ['1, "n": 2', '"\\ud800"', "[" * 600 + "]" * 600], ids=range(3))
+def test_json_that_could_not_come_back_is_a_bad_row(read, value):
+    rows = read(f'{{"prompt": "a", "n": {value}}}\n"b"', "jsonl")
+    assert [bool(each.fault) for each in rows] == [True, False]

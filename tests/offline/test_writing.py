@@ -182,5 +182,7 @@ def test_python_takes_a_csvs_rows_from_csv_or_pandas(generate, v2_model, tmp_pat
     for bad, message in [(frame.iterrows(), "Expected a string or a row"), ({"bans": 1}, "'ban'")]:
         with pytest.raises(ValueError, match=message):
             texts(bad)
+    with pytest.raises(ValueError, match="allow matches no"):
+        next(generator.generate("solo", allow=""))
     with pytest.raises(ValueError, match="Unknown field 'temperature'"):
         next(generator.generate("solo", temperature=0))

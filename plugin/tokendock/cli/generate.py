@@ -119,7 +119,7 @@ def generate(
         "dtype": dtype.value if dtype else None,
     }
     engine_options = {"dtype": dtype.value} if dtype else {}
-    own_groups = read_groups(groups) if groups else None  # Once, since it may be a pipe.
+    own_groups = read_groups(groups) if groups else None  # Read once: it may be a pipe.
     settings |= {"is_served": server is not None, "groups": own_groups}
     settings |= {"engine": engine.value, "batch_size": batch_size, **shared, **vars(sampling)}
 

@@ -40,7 +40,7 @@ class _Writer:
     def grammar(self) -> str:
         position, tags_so_far = self._state[[layout.POSITION, layout.SECTION_TAGS]].tolist()
         self._definitions["root"] = self._continuation(position, tags_so_far)
-        for position in self._reached:  # It grows as we go.
+        for position in self._reached:  # `_continuation` adds to this list.
             self._definitions[f"position_{position}"] = self._continuation(position, 0)
         return "".join(f"{name} ::= {body}\n" for name, body in self._definitions.items())
 

@@ -159,7 +159,7 @@ class _PatternReader:
 @lru_cache(8)  # Clients tend to send the same long list with every request.
 def _split(text: str) -> tuple[tuple[str, ...], int, int]:
     """The patterns, how many have wildcards, and the length of the longest."""
-    patterns = tuple(spelling.split(text)[: MAX_PATTERNS + 1])  # One more shows the excess.
+    patterns = tuple(spelling.split(text)[: MAX_PATTERNS + 1])  # Enough to see it is too many.
     return patterns, sum("*" in each for each in patterns), max(map(len, patterns), default=0)
 
 

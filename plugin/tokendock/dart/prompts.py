@@ -174,7 +174,7 @@ def _sort_tags(rules: CategorizedTags, path: list[str], typed: dict[str, Tags | 
                 placed.setdefault(id_, home)
             else:
                 found.unknown[bare] = None
-        # The general text comes last, so it has the last word unless it is empty.
+        # The general text is the last field, so it decides unless it is empty.
         if entries:
             found.is_unread = not known and (name == "general" or not placed)
     for id_, home in placed.items():

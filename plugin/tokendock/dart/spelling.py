@@ -25,7 +25,7 @@ _ENTRIES_AT_ONCE = 1024
 def split(text: str) -> list[str]:
     """The entries of a pasted list, trimmed but otherwise as typed."""
     parts = _NETWORK.split(visible(text))
-    # A network's name may hold a separator, so a mark that no visible text has keeps its place.
+    # A `<lora:...>` may hold a separator, so a BOM, which `visible` has removed, stands in for it.
     text, networks = _BREAK.sub(",", f",{_BOM},".join(parts[::2])), iter(parts[1::2])
     for mark in _OTHER_COMMAS:
         text = text.replace(mark, ",")

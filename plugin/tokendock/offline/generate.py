@@ -284,7 +284,7 @@ def _by_field(keywords: Mapping[str, Any]) -> dict[str, Any]:
     for key in keywords:
         if TAG_ROWS.field(key) not in REQUEST_FIELDS:
             raise ValueError(f"Unknown field {key!r}. They are {', '.join(REQUEST_FIELDS)}.")
-    return TAG_ROWS.fields(keywords)
+    return {field: keywords[key] for key, field in TAG_ROWS.columns(keywords).items()}
 
 
 def _merge(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

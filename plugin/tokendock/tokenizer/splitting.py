@@ -74,7 +74,7 @@ class Splitter:
         self._ids = {token.content: token_id for token_id, token in added.items()}
         self._rules = rules
         self._longest_uncut = min(rules.max_run or 2**62, rules.max_chunk or 2**62)
-        # Each pair is by whether special tokens stay text.
+        # In each pair, the second is for when special tokens stay text.
         self._early = self._tokens("early"), self._tokens("early", specials=False)
         self._late = self._tokens("late"), self._tokens("late", specials=False)
         self._any = self._tokens("early", "late"), self._tokens("early", "late", specials=False)

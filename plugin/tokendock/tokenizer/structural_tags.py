@@ -13,7 +13,8 @@ from typing import Any
 from tokendock.tokenizer.grammar import NEVER_TEXT
 from tokendock.tokenizer.splitting import any_of
 
-# Plain text can spare the first. The second is for strings with a maxLength, which take the first.
+# A grammar sees this before each marker, so that no JSON string can hold one. Plain text seldom
+# needs the first character. Strings with a maxLength accept it, but not the second.
 _PREFIX = "\x1f\r"
 _SPELLING_KEYS = ("begin", "end", "value", "separator")
 _NESTING_KEYS = ("format", "content", "elements", "tags")

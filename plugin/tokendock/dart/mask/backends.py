@@ -104,7 +104,7 @@ class TritonBackend:
         with torch.cuda.device_of(self._states):
             if rows is not None:
                 slots, depths, drafts, histories, lengths = rows
-                # Only the rows of drafts are ever touched.
+                # Room for the drafts' copies of their state. No other row of it is read.
                 speculative = self._states.new_empty((count, self._shape["MEMBERS_AT"]))
                 self._gpu.catch_up[(count,)](
                     *(self._tables, self._states, speculative, slots, depths, drafts),

@@ -47,7 +47,7 @@ def _close_groups(state, members, count, token):
     for first in range(0, count, LANES):
         at = first + tl.arange(0, LANES)
         member = tl.load(members + at, mask=at < count, other=-1)
-        # A token is in a group at most once, so the sum is a union.
+        # A token is in a group at most once, so adding the bits is the same as OR-ing them.
         hit += tl.sum((member >> GROUP_BITS == token).to(tl.int64) << (member & GROUP_MASK))
     if hit != 0:
         for first in range(0, count, LANES):
@@ -145,7 +145,7 @@ def catch_up(
             copy = speculative + row * MEMBERS_AT
             for first in range(0, MEMBERS_AT, 4 * LANES):
                 word = first + tl.arange(0, 4 * LANES)
-                # From L2, where the atomics were made.
+                # Read past the L1 cache, which may not show the atomic writes above.
                 values = tl.load(state + word, mask=word < MEMBERS_AT, cache_modifier=".cg")
                 tl.store(copy + word, values, mask=word < MEMBERS_AT)
             tl.debug_barrier()

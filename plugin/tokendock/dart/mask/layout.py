@@ -22,7 +22,7 @@ MEMBER_COUNT = 8
 FINISH_AT = 9  # The length at which the position becomes FINISH
 COUNTERS = 16
 
-# Planes. Later ones hold the enabled tags of categories that need it.
+# Planes. After these come those of the tags that a rule file's mappings have enabled.
 OPEN = 0  # Tags that are not in the history, not banned, and not closed by a group
 ALLOWED = 1  # Tags that the request's `allow` matches
 

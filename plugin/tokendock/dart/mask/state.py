@@ -13,7 +13,7 @@ from tokendock.dart.patterns import Match, PatternIndex
 
 CACHED_PATTERN_LISTS = 256
 CACHED_LONG_LISTS = 4
-LONG_LIST = 256  # Patterns. The cache keeps its keys, so it keeps few of the long ones.
+LONG_LIST = 256  # Patterns. A cached list stays in memory, so few longer ones are kept.
 
 History = Sequence[int] | np.ndarray
 

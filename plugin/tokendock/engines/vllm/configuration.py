@@ -46,7 +46,7 @@ def _adjusted(model: Any) -> Any:
             raise ValueError(f"MITRE needs --tokenizer-mode mitre, not {model.tokenizer_mode}.")
         model.tokenizer_mode = "mitre"
         mitre.translate_by_default(model)
-    # The mask is no entry point, since vLLM runs every model differently once it finds one.
+    # Not an entry point, since any logits processor there changes how vLLM runs every model.
     processors = model.logits_processors or []
     is_dart = model.tokenizer_mode == "dart" and model.runner_type == "generate"
     if is_dart and DART_PROCESSOR not in processors:

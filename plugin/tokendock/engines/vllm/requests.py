@@ -43,7 +43,7 @@ class Resolver:
 
     def __init__(self, rules: DartRules, unbanned: np.ndarray | None = None) -> None:
         self._rules = rules
-        # The server's bans come matched, so they cost a request nothing and none of its limits.
+        # The tags that the server's own bans leave. They are matched once, at start-up.
         self._unbanned = unbanned
         # A request with many prompts comes once for each, and must not be resolved as often.
         self._last: tuple[Any, _Resolved | str] = (None, "")
@@ -82,7 +82,7 @@ class Resolver:
     def _resolved(self, params: SamplingParams, excluded: Sequence[str]) -> _Resolved:
         constraint = params.structured_outputs
         xargs, choice = own_xargs(params.extra_args), constraint and (constraint.choice or [])
-        # 5.0 equals 5, and only one of them is valid.
+        # The types count too: min_tags=5.0 is refused, though it equals a valid 5.
         given = [xargs, choice, excluded, {key: type(value) for key, value in xargs.items()}]
         last_given, found = self._last
         if given != last_given:

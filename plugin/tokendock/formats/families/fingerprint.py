@@ -118,7 +118,7 @@ def _without_chats(body: list[ast.stmt]) -> list[ast.stmt]:
     for node in body:
         if isinstance(node, ast.ClassDef):
             node.body = [m for m in node.body if getattr(m, "name", "") != "apply_chat_template"]
-    # What defines names and does nothing else is kept once something that is kept uses one.
+    # A statement that only defines names counts only if code that counts uses one of them.
     kept = [node for node in body if _names_defined_by(node) is None]
     while True:
         used = _names_in(kept)

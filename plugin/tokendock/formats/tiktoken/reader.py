@@ -32,7 +32,7 @@ _BARE_FILE = (
 
 def _is_rank_file(files: ModelFiles, name: str) -> bool:
     head = files.head(name, 256)
-    return bool(_FIRST_LINE.match(head)) and b"=" in head  # A single byte is always padded.
+    return bool(_FIRST_LINE.match(head)) and b"=" in head  # Base64 pads a one-byte token.
 
 
 def read_ranks(files: ModelFiles, name: str) -> dict[bytes, int]:

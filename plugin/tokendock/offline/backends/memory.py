@@ -5,7 +5,7 @@ from typing import Any
 
 MOST_SEQUENCES = 1024
 CPU_CACHE_BYTES = 1 << 30
-_SHARE_OF_FREE_MEMORY = 4  # The cache takes at most one part in so many.
+_MOST_OF_FREE_MEMORY = 0.25
 _SPARE_TOKENS = 384  # vLLM keeps a block back and rounds a request up, in blocks of up to 128.
 # Given the cache's size, vLLM only checks that this share is free as it starts. Its own is 0.92.
 _LEAST_FREE_SHARE = 0.01
@@ -29,8 +29,8 @@ def with_memory_limits(
     usual_tokens = min(usual_tokens, config.max_model_len)
     tokens = min(sequences * usual_tokens, _most_cache_bytes() // token_bytes)
     tokens = max(tokens, config.max_model_len) + _SPARE_TOKENS
-    # Each has a row of logits too, so none is provided for that could not run. On average a
-    # running sequence has half of its tokens.
+    # Each sequence also takes a row of logits, so allow no more than the cache can hold. On
+    # average, one that is running has half of its tokens.
     sequences = min(sequences, 2 * tokens // usual_tokens)
     ours = {
         "kv_cache_memory_bytes": tokens * token_bytes,
@@ -46,4 +46,4 @@ def _most_cache_bytes() -> int:
 
     if not current_platform.is_cuda_alike():
         return CPU_CACHE_BYTES
-    return torch.cuda.mem_get_info()[0] // _SHARE_OF_FREE_MEMORY
+    return int(torch.cuda.mem_get_info()[0] * _MOST_OF_FREE_MEMORY)

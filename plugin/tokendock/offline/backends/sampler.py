@@ -29,6 +29,6 @@ def pick(scores: torch.Tensor, draws: torch.Tensor, sampling: Sampling) -> torch
     if sampling.top_p < 1:
         best = TopPLogitsWarper(sampling.top_p)(None, best)
     running = best.softmax(-1).cumsum(-1)
-    # The first to reach the draw, which a token of no probability never is.
+    # The first token whose running total reaches the draw. One of no probability cannot be first.
     picked = torch.searchsorted(running, draws[:, None] * running[:, -1:])
     return columns.gather(1, picked)[:, 0]

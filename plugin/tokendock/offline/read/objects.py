@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
@@ -12,6 +13,8 @@ from tokendock.offline.row import Row
 from tokendock.text_files import CODE_FENCE, read_lines, read_whole, text_fault
 
 MAX_JSON_CHARACTERS = 100_000_000
+MAX_DEPTH = 100
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_json_lines(file: TextIO, schema: Schema) -> Iterator[Row]:
@@ -53,16 +56,25 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _row(number: int, content: Any, schema: Schema) -> Row:
     try:
-        json.dumps(content, ensure_ascii=False).encode()
+        _check_writable(content)
         if isinstance(content, str):
             return Row(number, {schema.main: content})
         if not isinstance(content, dict):
             raise ValueError("Expected a JSON object or string.")
         return named_row(number, content | _nested_text(content, schema.chosen), schema)
-    except UnicodeEncodeError:
-        return Row(number, fault="It holds half of a surrogate pair, which is no character.")
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         return Row(number, fault=str(error))
+
+
+def _check_writable(value: Any, depth: int = 0) -> None:
+    """Or writing this row would fail, and stop the others."""
+    if isinstance(value, str) and _SURROGATE.search(value):
+        raise ValueError("It holds half of a surrogate pair, which is no character.")
+    if isinstance(value, dict | list):
+        if depth == MAX_DEPTH:
+            raise ValueError(f"It is nested past the limit of {MAX_DEPTH} levels.")
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_writable(item, depth + 1)
 
 
 def _nested_text(content: dict[str, Any], path: str | None) -> dict[str, Any]:

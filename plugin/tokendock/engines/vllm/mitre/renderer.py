@@ -17,7 +17,7 @@ from tokendock.engines.vllm.renderer import OWN_REPLY, Process, Rendered
 from tokendock.engines.vllm.template_renderer import TemplateRenderer
 from tokendock.formats.sentencepiece.mitre import refuse_other_language_keys
 
-# Keys of a prompt that have an item for each token, and that of the start tag.
+# The keys of a prompt that hold an item for each token, and the item that the start tag gets.
 _PER_TOKEN = {"prompt_token_offsets": (0, 0), "prompt_echo_mask": False}
 
 

@@ -73,7 +73,7 @@ class MitreState(internals.model_state_base()):  # type: ignore[misc]
         length = min(config.max_position_embeddings, self.model_config.max_model_len)
         sources = [[0] * length] * max(1, MOST_ROWS // (2 * length))
         wanted = [np.zeros(-(-self.max_num_tokens // len(sources)), np.int64)] * len(sources)
-        # Every later layer needs what the second does.
+        # The memory peaks by the second layer, so the others need not run.
         for _ in islice(register_states(self.model.decoder, sources, wanted, self._upload), 3):
             pass
 

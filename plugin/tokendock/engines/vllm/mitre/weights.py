@@ -11,7 +11,7 @@ EMBEDDINGS = "embed_tokens.weight"
 _PREFIX = re.compile(r"(model\.)?(decoder\.)?")
 # The head is tied, so a checkpoint may hold the same table under any of these.
 _TIED = ("shared.weight", "lm_head.weight", "output_projection.weight")
-# Not learnt.
+# fairseq saves these buffers with the weights, though they hold nothing that was trained.
 _BUFFERS = ("version", "embed_positions._float_tensor", "embed_positions.weights")
 
 
