@@ -76,7 +76,7 @@ def _first_record(
 ) -> tuple[str, Record] | None:
     """The earliest record that scores. A lone cell, such as "Tags", yields to a better one."""
     candidates = [
-        (record.line, -points, _padded(record), order, record)
+        (record.line, -points, _inner_tabs(record), order, record)
         for order, delimiter in enumerate(delimiters)
         for record in _records(iter(head), delimiter, has_quotes)
         if not record.fault and (points := score(record.cells))
@@ -101,9 +101,9 @@ def _filled(record: Record) -> int:
     return sum(bool(cell.strip()) for cell in record.cells)
 
 
-def _padded(record: Record) -> int:
-    """Under the wrong delimiter, a tab passes for space around a name."""
-    return sum(cell != cell.strip("\t") for cell in record.cells)
+def _inner_tabs(record: Record) -> int:
+    """Under the wrong delimiter, a tab passes for space around a name, and so scores as well."""
+    return "".join(record.cells).count("\t")
 
 
 def _says_nothing(line: str) -> bool:

@@ -48,6 +48,7 @@ def server(v2, v2_model):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        http.handle_error = lambda *_: None  # A client that gives up breaks the pipe.
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         state.flags = ["generate", v2_model, f"--server=http://127.0.0.1:{http.server_port}"]
         yield state

@@ -35,6 +35,7 @@ def sources(translate, tmp_path):
             ['"No," he said', '"open', "a\rb"],
         ),
         ("a.tsv", 'id\ttext\n1\t"a\nb"\n', ["a\nb"]),
+        ("a.csv", "text\t ,\na\tb\n", ["a"]),
         ("a.txt", "a\rb\nc\n", ["a\rb", "c"]),
         ("a.txt", "a\rb\r", ["a", "b"]),
         ("a.json", '[\n {"text": "a"},\n "b"\n]', ["a", "b"]),
