@@ -122,12 +122,9 @@ def _records(
             taken.append(line)
             yield line
 
-    rows = _split(feed(), delimiter) if not has_quotes else None
     while True:
         try:
-            for cells in rows or csv.reader(
-                feed(), delimiter=delimiter, skipinitialspace=True, strict=True
-            ):
+            for cells in _rows(feed(), delimiter, has_quotes):
                 typed = "".join(taken)
                 if has_quotes and (typed[0] == " " or delimiter + " " in typed):
                     cells = _with_spaces(cells, taken, delimiter)
@@ -146,7 +143,9 @@ def _records(
             taken.clear()
 
 
-def _split(lines: Iterator[str], delimiter: str) -> Iterator[list[str]]:
+def _rows(lines: Iterator[str], delimiter: str, has_quotes: bool) -> Iterator[list[str]]:
+    if has_quotes:
+        return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     return (line.rstrip("\r\n").split(delimiter) for line in lines)
 
 

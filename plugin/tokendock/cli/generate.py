@@ -138,14 +138,15 @@ def generate(
     is_plain = files.output_kind == "text"
 
     def start(run: Run) -> TagTask:
-        rows = run.next_rows(batch_size or MOST_SEQUENCES)
+        most = batch_size or MOST_SEQUENCES
+        results = min(most, n * len(run.next_rows(most)))
         generator = TagGenerator(
             model,
             engine=engine.value,
             sampling=sampling,
             server=server,
             groups=own_groups,
-            most_results=min(n * len(rows), batch_size or n * len(rows)) or 1,
+            most_results=results or 1,
             revision=revision,
             **engine_options,
         )

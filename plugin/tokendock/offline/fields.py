@@ -135,12 +135,12 @@ def _columns(schema: Schema, keys: tuple[str, ...]) -> dict[str, str]:
     if schema.chosen is not None and schema.main not in rivals:
         raise ValueError(f"There is no field {schema.chosen!r}. {present}.")
     misspelt = {key: meant for key in unused if (meant := _meant(schema, key, rivals))}
-    for key, meant in misspelt.items():
-        if schema.chosen is None:
-            raise ValueError(
-                f"Unknown field {key!r:.64}. Did you mean {meant!r}? With --field, which names "
-                "the text, it is left alone."
-            )
+    if misspelt and schema.chosen is None:
+        key, meant = next(iter(misspelt.items()))
+        raise ValueError(
+            f"Unknown field {key!r:.64}. Did you mean {meant!r}? With --field, which names "
+            "the text, it is left alone."
+        )
     if rivals.keys().isdisjoint(schema.texts) and (unused or schema.is_prose):
         raise ValueError(
             f"There is no field such as {schema.examples}. {present}. Name one with --field."
@@ -156,9 +156,11 @@ def _best(schema: Schema, field: str, keys: list[str]) -> list[str]:
     def rank(key: str) -> tuple[bool, ...]:
         return key == schema.chosen, column_name(key) in schema.names, key in schema.names
 
+    if field == "one_of":
+        return keys
     highest = max(map(rank, keys))
-    best = keys if field == "one_of" else [key for key in keys if rank(key) == highest]
-    if field != "one_of" and len(best) > 1:
+    best = [key for key in keys if rank(key) == highest]
+    if len(best) > 1:
         advice = "Name one with --field" if field == schema.main else "Rename one"
         raise ValueError(f"{best[0]!r:.64} and {best[1]!r:.64} both give {field}. {advice}.")
     return best
